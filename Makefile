@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip
+INSTALL := $(PIP) install --constraint constraints.txt
+# `make run GPU=` skips the CUDA libraries on a machine that has a GPU.
+GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+
+.PHONY: run test test-all lint
+
+run: .venv/.base $(if $(GPU),.venv/.cuda)
+	$(BIN)/speechgate serve $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-all: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("speechgate needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.base: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) --editable .
+	@touch $@
+
+# Any install brings the CPU build of ONNX Runtime back, so the CUDA step has to run again.
+.venv/.dev: .venv/.base
+	$(INSTALL) --editable ".[dev]"
+	@rm -f .venv/.cuda
+	@touch $@
+
+# onnxruntime and onnxruntime-gpu share their files, so only one may be installed.
+.venv/.cuda: .venv/.base
+	$(INSTALL) --editable ".[cuda]"
+	$(PIP) uninstall --yes onnxruntime onnxruntime-gpu
+	$(INSTALL) "onnxruntime-gpu[cuda,cudnn]"
+	@touch $@

@@ -1,0 +1,9 @@
+"""Decoding, encoding and voice activity. Samples are mono float32 in [-1, 1] throughout."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+SPEECH_RATE = 16_000
+"""The rate that voice detection and Whisper work at."""

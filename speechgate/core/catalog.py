@@ -1,0 +1,66 @@
+"""The loaded models, and the names that they answer to."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from speechgate.core.engine import Model
+from speechgate.core.errors import ModelNotFoundError, quoted
+from speechgate.core.scheduler import Scheduler
+
+M_co = TypeVar("M_co", bound=Model[Any, Any], covariant=True)
+
+
+class Task(StrEnum):
+    """The values are the names of the settings that choose each task's models."""
+
+    STT = "stt"
+    TTS = "tts"
+    EMBEDDING = "embedding"
+    RERANK = "rerank"
+
+
+# Hosted models' names, which mean a task's default model here.
+_HOSTED = {
+    Task.STT: r"whisper-1|gpt-(4o-|4o-mini-|live-)?transcribe|gpt-realtime-whisper",
+    Task.TTS: r"tts-1(-hd)?|gpt-4o-mini-tts",
+    Task.EMBEDDING: r"text-embedding-(3-small|3-large|ada-002)",
+    Task.RERANK: r"(rerank(-english|-multilingual)?|jina-reranker|jina-colbert)-[vm]\d[\w.-]*",
+}
+_DATED = r"(-\d{4}(-\d\d-\d\d)?)?"
+
+
+@dataclass(frozen=True)
+class Served(Generic[M_co]):
+    task: Task
+    name: str
+    aliases: Sequence[str]
+    engine: M_co
+    scheduler: Scheduler
+    created: int = field(default_factory=lambda: int(time.time()))
+
+
+def find(models: Sequence[Served[M_co]], name: str | None, *tasks: Task) -> Served[M_co]:
+    """The model of `tasks` that answers to `name`. A task's first model is its default."""
+    candidates = [model for model in models if model.task in tasks]
+    if not candidates:
+        raise ModelNotFoundError(
+            f"No {tasks[0]} model is loaded. Start the server with --{tasks[0]} MODEL.",
+            param="model",
+        )
+    if not name:
+        return candidates[0]
+    for model in candidates:
+        if name == model.name or name in model.aliases:
+            return model
+    for model in candidates:
+        if re.fullmatch(f"({_HOSTED[model.task]}){_DATED}", name):
+            return model
+    loaded = ", ".join(model.name for model in candidates)
+    raise ModelNotFoundError(
+        f"The model {quoted(name)} is not served here. Use one that is loaded: {loaded}.",
+        param="model",
+    )

@@ -1,0 +1,114 @@
+"""What the core asks of an engine, for any task and for each one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from speechgate.audio import Floats
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Engine(ABC, Generic[Item, Result]):
+    """Blocking code that runs one batch. All of a request's state travels with its items."""
+
+    stage = "inference"
+    """What the time spent here is called in a request's record."""
+    threads = 1
+    """How much of its device one batch occupies: cores on a CPU, 1 on a GPU."""
+    lanes = 1
+    """How many batches may be inside `run` at once."""
+    capacity = 1.0
+    """The most that a batch may cost. An item that costs more runs alone."""
+
+    def batch_key(self, item: Item) -> Hashable:
+        """Items may share a batch only when their keys are equal."""
+        return None
+
+    def cost(self, item: Item) -> float:
+        """The item's work, in any unit that is roughly proportional to time."""
+        return 1.0
+
+    def inputs(self, item: Item) -> int:
+        """How many inputs the item adds to a batch."""
+        return 1
+
+    @abstractmethod
+    def run(self, items: Sequence[Item]) -> Sequence[Result]:
+        """One result for each item, in order."""
+
+
+class Model(Engine[Item, Result]):
+    """An engine with weights."""
+
+    device: str
+    precision: str
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Run real inference, so that what would fail the first request fails start-up."""
+
+
+@dataclass(frozen=True)
+class Clip:
+    """At most 30 s of speech at 16 kHz, and how to listen to it."""
+
+    samples: Floats
+    language: str | None = None
+    prompt: str = ""
+    temperature: float = 0.0
+    attempt: int = 0
+
+
+@dataclass(frozen=True)
+class Heard:
+    text: str
+    """As the model spaced it, so that the texts of consecutive clips can be concatenated."""
+    language: str
+    tokens: Sequence[int]
+    retry: Clip | None = None
+    """Set when the text looks wrong: run this clip and use its result instead."""
+
+
+class Recognizer(Model[Clip, Heard]):
+    languages: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str
+    voice: str
+
+
+@dataclass(frozen=True)
+class Sound:
+    samples: Floats
+    rate: int
+
+
+class Synthesizer(Model[Sentence, Sound]):
+    voices: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """One text, or one pair of texts, as a text encoder reads it."""
+
+    ids: list[int]
+    type_ids: list[int]
+    truncated: bool
+
+
+TextInput = str | tuple[str, str]
+
+
+class TextEncoder(Model[Sequence[Tokens], Floats]):
+    """Gives a row for each input of a group: an embedding, or a query and document's logit."""
+
+    width: int
+
+    @abstractmethod
+    def tokenize(self, inputs: Sequence[TextInput]) -> list[Tokens]:
+        """Safe to call from any thread, also while a batch runs."""

@@ -1,0 +1,52 @@
+"""The failures that may cross the Gateway. Each front maps them onto its own protocol."""
+
+
+class GatewayError(Exception):
+    """A request failed. The message names the cause and, where there is one, the fix."""
+
+    code = "internal_error"
+
+    def __init__(self, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class RefusedError(GatewayError):
+    """The request was turned down; nothing is wrong with the server."""
+
+
+class InvalidRequestError(RefusedError):
+    code = "invalid_request"
+
+
+class UnauthorizedError(RefusedError):
+    code = "invalid_api_key"
+
+
+class ModelNotFoundError(RefusedError):
+    code = "model_not_found"
+
+
+class TooLargeError(RefusedError):
+    code = "request_too_large"
+
+
+class OverloadedError(RefusedError):
+    code = "rate_limit_exceeded"
+
+
+class NotReadyError(RefusedError):
+    code = "not_ready"
+
+
+class DeadlineError(GatewayError):
+    code = "deadline_exceeded"
+
+
+class StartupError(Exception):
+    """The server cannot start. The message is shown to the operator with no traceback."""
+
+
+def quoted(value: str) -> str:
+    """A caller's value, made safe and short enough to repeat in a message."""
+    return repr(value if len(value) <= 100 else value[:100] + "…")

@@ -1,0 +1,92 @@
+"""The one seam between the fronts and the engines."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from speechgate.core import retrieval, speech, transcription
+from speechgate.core.catalog import Served, Task, find
+from speechgate.core.engine import Model
+from speechgate.core.errors import NotReadyError
+from speechgate.core.metrics import Metrics
+from speechgate.core.registry import Record, Registry
+from speechgate.core.scheduler import Chore, Scheduler
+
+
+@dataclass(frozen=True)
+class Limits:
+    requests: int
+    audio_seconds: float
+    speech_characters: int
+    inputs: int
+
+
+class Gateway:
+    """Owns the models, their schedulers and the record of requests.
+
+    A front opens a `Record` with `registry.track`, then calls one of the task methods with it.
+    Cancelling the calling task cancels the work.
+    """
+
+    def __init__(self, limits: Limits, cores: int) -> None:
+        self.metrics = Metrics()
+        self.registry = Registry(limits.requests, self.metrics.observe_request)
+        self.models: list[Served[Any]] = []
+        self.ready = False
+        self._limits = limits
+        self._cpu = Scheduler(cores, self.metrics.observe_batch)
+        self._schedulers = {"cpu": self._cpu}
+        self._decode = partial(self._cpu.submit, Chore[Any]("decode", cores))
+        self._tokenize = partial(self._cpu.submit, Chore[Any]("tokenize", cores))
+
+    def add(self, task: Task, name: str, aliases: Sequence[str], engine: Model[Any, Any]) -> None:
+        device = engine.device
+        if device not in self._schedulers:
+            self._schedulers[device] = Scheduler(1, self.metrics.observe_batch)
+        self.models.append(Served(task, name, aliases, engine, self._schedulers[device]))
+
+    def watch(self, operation: str) -> None:
+        """Report this operation's requests in flight, from zero on."""
+        active = self.registry.active
+        self.metrics.watch_in_flight(
+            operation, lambda: sum(r.operation == operation for r in active)
+        )
+
+    def require_ready(self) -> None:
+        if not self.ready:
+            raise NotReadyError("The models are still loading. Retry once /ready answers 200.")
+
+    def transcribe(
+        self, record: Record, model: str | None, request: transcription.TranscriptionRequest
+    ) -> AsyncGenerator[transcription.Passage]:
+        served = self._choose(record, Task.STT, model)
+        return transcription.transcribe(
+            served, self._decode, record, request, self._limits.audio_seconds
+        )
+
+    def speak(
+        self, record: Record, model: str | None, request: speech.SpeechRequest
+    ) -> AsyncGenerator[bytes]:
+        served = self._choose(record, Task.TTS, model)
+        return speech.speak(served, record, request, self._limits.speech_characters)
+
+    async def embed(
+        self, record: Record, model: str | None, texts: Sequence[str], dimensions: int | None
+    ) -> retrieval.Encoded:
+        served = self._choose(record, Task.EMBEDDING, model)
+        retrieval.check_count(texts, self._limits.inputs, "input")
+        return await retrieval.embed(served, self._tokenize, record, texts, dimensions)
+
+    async def rerank(
+        self, record: Record, model: str | None, query: str, documents: Sequence[str]
+    ) -> retrieval.Encoded:
+        served = self._choose(record, Task.RERANK, model)
+        retrieval.check_count(documents, self._limits.inputs, "documents")
+        return await retrieval.rerank(served, self._tokenize, record, query, documents)
+
+    def _choose(self, record: Record, task: Task, name: str | None) -> Served[Any]:
+        self.require_ready()
+        served = find(self.models, name, task)
+        record.model = served.name
+        return served

@@ -1,0 +1,172 @@
+"""One scheduler for each device: the lock on its engines, their queue, and their batcher.
+
+Requests submit slices of work. A slice is due at `now + min(compute its request has used, 5 s)`,
+so new requests overtake long ones, and the cap keeps the long ones from starving. The earliest
+slice runs next, together with whatever compatible slices already wait; there is no batching timer.
+
+An engine is held until its thread returns. `async with lock: await to_thread(model)` would not do
+that: cancelling the request frees the lock while the thread is still inside the model.
+"""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from speechgate.core.engine import Engine, Item, Model, Result
+from speechgate.core.registry import Record
+
+MAX_HANDICAP = 5.0
+BATCH_SECONDS = 1.0
+"""A batch stops growing at this expected time, because a newcomer has to wait for it."""
+
+
+@dataclass(eq=False)
+class _Slice:
+    engine: Engine[Any, Any]
+    item: Any
+    record: Record
+    future: asyncio.Future[Any]
+    due: float
+    queued: float
+    key: object
+    cost: float
+
+
+class Scheduler:
+    def __init__(
+        self,
+        threads: int,
+        on_batch: Callable[[str, int], None] = lambda model, size: None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.threads = self._free = threads
+        self._on_batch = on_batch
+        self._clock = clock
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="engine")
+        self._waiting: list[_Slice] = []
+        self._running: Counter[Engine[Any, Any]] = Counter()
+        self._seconds_per_cost: dict[Engine[Any, Any], float] = {}
+        self._dispatch_pending = False
+
+    def submit(
+        self, engine: Engine[Item, Result], item: Item, record: Record
+    ) -> asyncio.Future[Result]:
+        """Queue one slice. Cancelling the future drops it, or its result if it is running."""
+        now = self._clock()
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        due = now + min(record.compute, MAX_HANDICAP)
+        key, cost = engine.batch_key(item), engine.cost(item)
+        self._waiting.append(_Slice(engine, item, record, future, due, now, key, cost))
+        self._dispatch_soon()
+        return future
+
+    async def map(
+        self, engine: Engine[Item, Result], items: Iterable[Item], record: Record, ahead: int
+    ) -> AsyncGenerator[Result]:
+        """Results in order, with at most `ahead` slices submitted and not yet taken."""
+        pending: deque[asyncio.Future[Result]] = deque()
+        try:
+            for item in items:
+                pending.append(self.submit(engine, item, record))
+                if len(pending) >= ahead:
+                    yield await pending.popleft()
+            while pending:
+                yield await pending.popleft()
+        finally:
+            abandon(pending)
+
+    def _dispatch_soon(self) -> None:
+        # A loop turn later, a request that was just handed a result has submitted its next slice.
+        # Dispatching at once would cost a short job of several steps its turn at every step.
+        if not self._dispatch_pending:
+            self._dispatch_pending = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._dispatch_pending = False
+        live = (waiting for waiting in self._waiting if not waiting.future.done())
+        self._waiting = sorted(live, key=lambda waiting: waiting.due)
+        while head := next((w for w in self._waiting if self._has_lane(w.engine)), None):
+            if head.engine.threads > self._free:
+                return  # letting narrower work past would starve it
+            batch = self._batch(head)
+            self._waiting = [waiting for waiting in self._waiting if waiting not in batch]
+            self._start(batch)
+
+    def _has_lane(self, engine: Engine[Any, Any]) -> bool:
+        return self._running[engine] < engine.lanes
+
+    def _batch(self, head: _Slice) -> list[_Slice]:
+        engine, batch = head.engine, [head]
+        room = engine.capacity
+        if pace := self._seconds_per_cost.get(engine):
+            room = min(room, BATCH_SECONDS / pace)
+        room -= head.cost
+        for other in self._waiting:
+            fits = other.engine is engine and other.key == head.key and other.cost <= room
+            if fits and other is not head:
+                batch.append(other)
+                room -= other.cost
+        return batch
+
+    def _start(self, batch: list[_Slice]) -> None:
+        engine, now = batch[0].engine, self._clock()
+        self._free -= engine.threads
+        self._running[engine] += 1
+        for member in batch:
+            member.record.note_wait(member.queued, now)
+        if isinstance(engine, Model):
+            self._on_batch(batch[0].record.model, sum(engine.inputs(m.item) for m in batch))
+        items = [member.item for member in batch]
+        running = asyncio.get_running_loop().run_in_executor(self._pool, engine.run, items)
+        running.add_done_callback(partial(self._finish, batch, now))
+
+    def _finish(self, batch: list[_Slice], began: float, run: asyncio.Future[Any]) -> None:
+        engine, now = batch[0].engine, self._clock()
+        self._free += engine.threads
+        self._running[engine] -= 1
+        pace = (now - began) / sum(member.cost for member in batch)
+        for member in batch:
+            member.record.note_work(engine.stage, pace * member.cost, now)
+        error = run.exception()
+        if not error and len(run.result()) != len(batch):
+            error = RuntimeError(f"{len(run.result())} results for a batch of {len(batch)}")
+        if not error:
+            self._seconds_per_cost[engine] = (self._seconds_per_cost.get(engine, pace) + pace) / 2
+        for index, member in enumerate(batch):
+            if member.future.done():
+                continue
+            if not error:
+                member.future.set_result(run.result()[index])
+            elif len(batch) == 1:
+                member.future.set_exception(error)
+            else:  # retry each alone, under a key equal to no other, so only the bad one fails
+                member.key = object()
+                self._waiting.append(member)
+        self._dispatch_soon()
+
+
+class Chore(Engine[Callable[[], Result], Result]):
+    """Single-threaded work around a model, such as decoding audio, that needs a turn on a core."""
+
+    def __init__(self, stage: str, lanes: int) -> None:
+        self.stage, self.lanes = stage, lanes
+
+    def run(self, items: Sequence[Callable[[], Result]]) -> list[Result]:
+        return [work() for work in items]
+
+
+RunChore = Callable[[Callable[[], Result], Record], asyncio.Future[Result]]
+"""`Scheduler.submit` with a `Chore` filled in."""
+
+
+def abandon(futures: Iterable[asyncio.Future[Any]]) -> None:
+    """Drop slices whose results nobody will take."""
+    for future in futures:
+        if not future.cancel() and not future.cancelled():
+            future.exception()  # or asyncio logs it as never retrieved

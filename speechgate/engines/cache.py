@@ -1,0 +1,61 @@
+"""The cache of converted models, which an interrupted or concurrent conversion cannot corrupt.
+
+An entry is built under a lock in a scratch folder, flushed to disk, and then renamed into place.
+So an entry that exists is whole, and reading one takes no lock and no write access.
+"""
+
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+from huggingface_hub import constants
+
+log = logging.getLogger(__name__)
+
+FORMAT = "v1"
+"""Changes when a converter's output does. Entries of other formats are left as they are."""
+_MODEL_FILES = {".json", ".txt", ".safetensors", ".bin"}
+
+
+def converted(source: Path, variant: str, convert: Callable[[Path], None]) -> Path:
+    """The folder that `convert` fills from `source`; it runs once for each source and variant."""
+    root = Path(constants.HF_HOME) / "speechgate" / FORMAT
+    entry = root / f"{_identity(source)}-{variant}"
+    if entry.is_dir():
+        return entry
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{entry}.lock"):
+        if not entry.is_dir():
+            log.info("Converting the model once, into %s", entry)
+            _build(entry, convert)
+    return entry
+
+
+def _build(entry: Path, convert: Callable[[Path], None]) -> None:
+    scratch = Path(f"{entry}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)  # from a conversion that was killed
+    scratch.mkdir()
+    try:
+        convert(scratch)
+        for path in scratch.iterdir():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        scratch.rename(entry)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _identity(source: Path) -> str:
+    """A name that changes when the weights do."""
+    source = source.resolve()
+    repository = source.parent.parent.name
+    if source.parent.name == "snapshots" and repository.startswith("models--"):
+        # A commit names its contents, so these entries stay valid when the cache is copied.
+        return f"{repository.removeprefix('models--')}-{source.name[:12]}"
+    files = sorted(path for path in source.iterdir() if path.suffix in _MODEL_FILES)
+    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return f"{source.name[:100]}-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]}"

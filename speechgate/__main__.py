@@ -1,0 +1,3 @@
+from speechgate.app.cli import main
+
+main()

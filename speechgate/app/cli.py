@@ -1,0 +1,70 @@
+"""The `speechgate` command."""
+
+import argparse
+import logging
+import os
+import sys
+
+from speechgate import __version__
+from speechgate.app.settings import load_settings
+from speechgate.core.errors import StartupError
+
+_MODEL_FLAGS = (
+    ("config", "FILE", "a TOML file of settings"),
+    ("device", "DEVICE", "auto (the default), cpu, cuda or cuda:N"),
+    ("stt", "MODEL", "the transcription model"),
+    ("tts", "MODEL", "the speech model"),
+    ("embedding", "MODEL", "the embedding model"),
+    ("rerank", "MODEL", "the rerank model"),
+)
+_SERVER_FLAGS = (
+    ("host", "HOST", "the address to listen on (127.0.0.1)"),
+    ("port", "PORT", "the port to listen on (8000)"),
+    ("api-key", "KEY", "require this bearer key (none)"),
+    ("max-requests", "N", "requests in flight before the answer is 429 (256)"),
+)
+_EPILOG = (
+    'MODEL is a Hugging Face id, a local folder, or "none" to turn the task off. Each flag is also '
+    "a SPEECHGATE_<NAME> variable and a key in the config file, which win in that order."
+)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "speechgate", description="Transcription, speech, embeddings and rerank on OpenAI's API."
+    )
+    parser.add_argument("--version", action="version", version=f"speechgate {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, about, flags in (
+        ("serve", "load the models and serve them", _SERVER_FLAGS + _MODEL_FLAGS),
+        ("pull", "download and convert now, so that serve needs no network", _MODEL_FLAGS),
+    ):
+        command = commands.add_parser(name, help=about, description=about, epilog=_EPILOG)
+        for flag, metavar, text in flags:
+            command.add_argument(f"--{flag}", metavar=metavar, help=text, default=argparse.SUPPRESS)
+    return parser
+
+
+def main() -> None:
+    flags = vars(_parser().parse_args())
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
+    logging.getLogger("speechgate").setLevel(logging.INFO)
+    # The scheduler hands out the cores, so libraries must not start thread pools of their own.
+    # They read these as they are imported, which is why the imports below come late.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    try:
+        settings = load_settings(flags, os.environ)
+        if flags["command"] == "serve":
+            from speechgate.app.server import serve
+
+            serve(settings)
+        else:
+            from speechgate.app.models import pull
+
+            for model in pull(settings, cores=1):
+                print(f"{model.task}: {model.settings.model} is in the cache")
+    except StartupError as error:
+        sys.exit(f"speechgate: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

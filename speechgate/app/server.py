@@ -1,0 +1,63 @@
+"""Runs the app under uvicorn. It listens first, so that /health answers while models download."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+
+import uvicorn
+
+from speechgate.app import models
+from speechgate.app.asgi import create_app, create_gateway
+from speechgate.app.settings import Settings
+from speechgate.core.errors import StartupError
+from speechgate.engines.cores import usable_cores
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    listener = _listen(settings.host, settings.port)
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    cores = usable_cores()
+    gateway = create_gateway(settings, cores)
+    config = uvicorn.Config(
+        create_app(settings, gateway),
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
+    )
+    server = uvicorn.Server(config)
+    failures: list[Exception] = []
+
+    def load() -> None:
+        try:
+            models.load(gateway, models.pull(settings, cores))
+            log.info("Ready on %s (OpenAI base URL: %s/v1)", url, url)
+        except Exception as error:
+            failures.append(error)
+            server.should_exit = True
+
+    log.info("Listening on %s; loading the models", url)
+    threading.Thread(target=load, name="loader", daemon=True).start()
+    # uvicorn raises the signal again once it has finished the open requests.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)
+    server.run([listener])
+    if failures:
+        raise failures[0]
+    if not gateway.ready:
+        os._exit(0)  # a download cannot be interrupted; the caches are made to survive this
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (while")[0]
+        raise StartupError(
+            f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port."
+        ) from error

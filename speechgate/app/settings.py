@@ -1,0 +1,170 @@
+"""Settings: a flag beats the environment, which beats the config file."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+
+from speechgate.core.errors import StartupError
+
+PREFIX = "SPEECHGATE_"
+MODEL_KEYS = ("stt", "tts", "embedding", "rerank")
+
+
+def _key(key: str) -> str:
+    return key.lower().replace("-", "_")
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name.lower()):
+        raise ValueError("use auto, cpu, cuda or cuda:N")
+    return name.lower()
+
+
+def _models(value: Any) -> Any:
+    """A name, a table, or a list of either; "none" turns the task off."""
+    if isinstance(value, str) and value.strip().lower() == "none":
+        return []
+    entries = value if isinstance(value, list) else [value]
+    return [{"model": entry} if isinstance(entry, str) else entry for entry in entries]
+
+
+def _header_safe(key: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]+", key.get_secret_value()):
+        raise ValueError("a key is one or more printable ASCII characters, with no spaces")
+    return key
+
+
+M = TypeVar("M")
+Models = Annotated[list[M], BeforeValidator(_models)]
+Name = Annotated[str, StringConstraints(min_length=1)]
+DeviceName = Annotated[str, AfterValidator(_device)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        """Keys may be spelled like flags. A misspelt one is an error, never ignored."""
+        if not isinstance(table, dict):
+            return table
+        table = {_key(key): value for key, value in table.items()}
+        for key in table.keys() - cls.model_fields.keys():
+            close = difflib.get_close_matches(key, cls.model_fields, 1)
+            hint = f"did you mean {close[0]}?" if close else f"use {', '.join(cls.model_fields)}"
+            raise ValueError(f"{key!r} is not a setting; {hint}")
+        return table
+
+
+class ModelSettings(_Table):
+    model: Name
+    aliases: list[Name] = []
+    device: DeviceName | None = None
+
+
+class SttSettings(ModelSettings):
+    precision: Name | None = None
+    batch_size: PositiveInt | None = None
+    short_windows: bool | None = None
+
+
+class TtsSettings(ModelSettings):
+    voices: list[Name] = []
+
+
+class EncoderSettings(ModelSettings):
+    precision: Name | None = None
+
+
+class Settings(_Table):
+    host: Name = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    device: DeviceName = "auto"
+    api_key: Annotated[SecretStr, AfterValidator(_header_safe)] | None = None
+
+    stt: Models[SttSettings] | None = None
+    """The default depends on the device."""
+    tts: Models[TtsSettings] = [TtsSettings(model="rhasspy/piper-voices")]
+    embedding: Models[EncoderSettings] = [
+        EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
+    ]
+    rerank: Models[EncoderSettings] = [EncoderSettings(model="cross-encoder/ms-marco-MiniLM-L6-v2")]
+
+    max_requests: PositiveInt = 256
+    max_upload_bytes: PositiveInt = 2**30
+    max_json_bytes: PositiveInt = 32 * 2**20
+    max_audio_seconds: PositiveFloat = 12 * 3600
+    max_speech_characters: PositiveInt = 100_000
+    max_inputs: PositiveInt = 2048
+
+
+def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> Settings:
+    """`flags` holds only those that were given. An empty variable counts as unset."""
+    given: dict[str, tuple[Any, str]] = {}  # each key's value, and where it came from
+    path = flags.get("config") or environment.get(f"{PREFIX}CONFIG")
+    if path:
+        given |= {key: (value, f"{key} in {path}") for key, value in _read(Path(path)).items()}
+    for key in Settings.model_fields:
+        variable = PREFIX + key.upper()
+        if value := environment.get(variable, "").strip():
+            given[key] = value, variable
+        if key in flags:
+            given[key] = flags[key], "--" + key.replace("_", "-")
+    try:
+        return Settings.model_validate({key: value for key, (value, _) in given.items()})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name, *inner = problem["loc"] or [""]
+        source = given[str(name)][1] if name else path
+        where = "".join(f", {f'entry {p + 1}' if isinstance(p, int) else p}" for p in inner)
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise StartupError(f"Bad setting ({source}{where}): {reason}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    path = path.expanduser()
+    try:
+        data = path.read_bytes()
+        # Windows editors and PowerShell's redirection write byte-order marks and UTF-16.
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        table = {_key(k): v for k, v in tomllib.loads(re.sub("\r\n?", "\n", text)).items()}
+    except OSError as error:
+        raise StartupError(f"Cannot read the config file {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise StartupError(f"Line {line} of {path} is not UTF-8; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise StartupError(f"{path} is not valid TOML: {error}") from None
+    for key in table.keys() & MODEL_KEYS:
+        table[key] = [_beside(path, entry) for entry in _models(table[key])]
+    return table
+
+
+def _beside(config: Path, entry: Any) -> Any:
+    """A relative folder in the file is looked for beside the file, wherever the server starts."""
+    model = entry.get("model") if isinstance(entry, dict) else None
+    if isinstance(model, str) and model and (config.parent / model).exists():
+        aliases = entry.get("aliases", [])
+        if (found := str(config.parent / model)) != model and isinstance(aliases, list):
+            return entry | {"model": found, "aliases": [*aliases, model]}
+    return entry

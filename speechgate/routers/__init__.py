@@ -1,0 +1,1 @@
+"""The fronts: wire format in, one Gateway call, wire format out."""

@@ -1,0 +1,84 @@
+"""Every HTTP failure, as OpenAI's error envelope."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from speechgate.core import errors
+
+_REPLIES: dict[type[Exception], tuple[int, dict[str, str]]] = {
+    errors.InvalidRequestError: (400, {}),
+    errors.UnauthorizedError: (401, {"www-authenticate": "Bearer"}),
+    errors.ModelNotFoundError: (404, {}),
+    errors.TooLargeError: (413, {"connection": "close"}),
+    errors.OverloadedError: (429, {"retry-after": "1"}),
+    errors.NotReadyError: (503, {"retry-after": "5"}),
+    errors.DeadlineError: (504, {"x-should-retry": "false"}),
+}
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class ErrorReply(BaseModel):
+    error: ErrorDetail
+
+
+def error_response(error: Exception, request_id: str) -> JSONResponse:
+    if not isinstance(error, errors.GatewayError):
+        error = errors.GatewayError(f"The server failed. Its log has the cause, at {request_id}.")
+    status, headers = _REPLIES.get(type(error), (500, {}))
+    return _envelope(status, str(error), error.param, error.code, headers)
+
+
+def _envelope(
+    status: int, message: str, param: str | None, code: str, headers: Mapping[str, str] | None
+) -> JSONResponse:
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    detail = ErrorDetail(message=message, type=kind, param=param, code=code)
+    return JSONResponse(ErrorReply(error=detail).model_dump(), status, headers)
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> NoReturn:
+    """Raised on as the project's own error, so that the request is recorded as refused."""
+    problem = error.errors()[0]
+    path = problem["loc"][1:]
+    if problem["type"] == "json_invalid":
+        raise errors.InvalidRequestError(
+            f"The body is not valid JSON: {problem['ctx']['error']} at character {path[0]}."
+        )
+    if not path:
+        raise errors.InvalidRequestError(
+            "The body must be a JSON object, sent with 'Content-Type: application/json'."
+        )
+    field = str(path[0]) + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path[1:])
+    reason = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        message = f"'{field}' is required."
+    else:
+        message = f"'{field}' is invalid: {reason[0].lower()}{reason[1:]}."
+    raise errors.InvalidRequestError(message, param=str(path[0]))
+
+
+async def _http(request: Request, error: HTTPException) -> JSONResponse:
+    if error.status_code == 400:
+        raise errors.InvalidRequestError(f"The body cannot be read: {error.detail.rstrip('.')}.")
+    route = errors.quoted(f"{request.method} {request.scope['path']}")
+    message = f"{error.detail}: {route}. OpenAI's base URL ends in /v1; /docs lists the routes."
+    return _envelope(error.status_code, message, None, "unknown_url", error.headers)
+
+
+HANDLERS: dict[Any, Any] = {RequestValidationError: _invalid, HTTPException: _http}
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorReply, "description": "The request was refused."},
+    "5XX": {"model": ErrorReply, "description": "Not ready, past the deadline, or a fault."},
+}

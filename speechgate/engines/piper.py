@@ -1,6 +1,7 @@
 """Piper voices on ONNX Runtime."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,9 @@ class Piper(Synthesizer):
         rate = voice.config.sample_rate
         text = re.sub(r"\[(?=\[)", "[ ", sentence.text)  # Piper reads [[...]] as raw phonemes
         pieces: list[Floats] = []
-        for phonemes in voice.phonemize(text):
+        # eSpeak reads out the names of marks that stand alone.
+        bare = all(unicodedata.category(each)[0] in "PZ" and each not in "#%&@" for each in text)
+        for phonemes in [] if bare else voice.phonemize(text):
             # Piper would log each phoneme that the voice lacks, and with it the caller's text.
             known = [phoneme for phoneme in phonemes if phoneme in voice.config.phoneme_id_map]
             if any(phoneme.isalpha() for phoneme in "".join(known)):

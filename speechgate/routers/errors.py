@@ -20,6 +20,10 @@ _REPLIES: dict[type[Exception], tuple[int, dict[str, str]]] = {
     errors.NotReadyError: (503, {"retry-after": "5"}),
     errors.DeadlineError: (504, {"x-should-retry": "false"}),
 }
+_UNREADABLE: dict[type, str] = {
+    UnicodeDecodeError: "it is not UTF-8",
+    RecursionError: "it is nested too deeply",
+}
 
 
 class ErrorDetail(BaseModel):
@@ -64,6 +68,8 @@ async def _invalid(request: Request, error: RequestValidationError) -> NoReturn:
     reason = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = f"'{field}' is required."
+    elif "UploadFile" in reason:
+        message = f"'{field}' is text. Upload the file itself, as `curl -F {field}=@a.wav` does."
     else:
         message = f"'{field}' is invalid: {reason[0].lower()}{reason[1:]}."
     raise errors.InvalidRequestError(message, param=str(path[0]))
@@ -71,7 +77,8 @@ async def _invalid(request: Request, error: RequestValidationError) -> NoReturn:
 
 async def _http(request: Request, error: HTTPException) -> JSONResponse:
     if error.status_code == 400:
-        raise errors.InvalidRequestError(f"The body cannot be read: {error.detail.rstrip('.')}.")
+        cause = _UNREADABLE.get(type(error.__cause__), error.detail.rstrip("."))
+        raise errors.InvalidRequestError(f"The body cannot be read: {cause}.")
     route = errors.quoted(f"{request.method} {request.scope['path']}")
     message = f"{error.detail}: {route}. OpenAI's base URL ends in /v1; /docs lists the routes."
     return _envelope(error.status_code, message, None, "unknown_url", error.headers)

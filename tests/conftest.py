@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import openai
+import pytest
+
+from speechgate.engines.hub import fetch_checkpoint
+from tests.server import DATA, serve
+
+SENTENCE = "The quick brown fox jumps over the lazy dog."
+
+
+@pytest.fixture(scope="session")
+def server():
+    """The default models, but for a smaller Whisper."""
+    with serve("--stt=openai/whisper-base") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+
+
+@pytest.fixture(scope="session")
+def spoken(client):
+    """A WAV file of SENTENCE. Piper samples randomly, so tests allow a word to be misheard."""
+    reply = client.audio.speech.create(
+        model="tts-1", voice="ash", input=SENTENCE, response_format="wav"
+    )
+    return reply.content
+
+
+@pytest.fixture(scope="session")
+def whisper_tiny() -> Path:
+    return fetch_checkpoint("openai/whisper-tiny", "tokenizer.json", "merges.txt")
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip("needs the evaluation recordings in ../shared/data")
+    return DATA
+
+
+@pytest.fixture
+def cache_home(tmp_path, monkeypatch):
+    """An empty conversion cache for this process. Downloads still come from the usual one."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HOME", str(tmp_path / "home"))
+    return tmp_path / "home" / "speechgate" / "v1"

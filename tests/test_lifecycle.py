@@ -1,0 +1,153 @@
+"""Admission, limits, hang-ups and faults: a real uvicorn around an engine that can be held."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import pytest
+import uvicorn
+
+from speechgate.app.asgi import create_app, create_gateway
+from speechgate.app.settings import Settings
+from speechgate.core.catalog import Task
+from speechgate.core.engine import Sound, Synthesizer
+from tests.helpers import error_of
+from tests.server import wait_for
+
+SPEECH = "/v1/audio/speech"
+KEY = {"authorization": "bearer secret"}
+
+
+class Held(Synthesizer):
+    device, precision, voices = "cpu", "float32", ("only",)
+
+    def __init__(self):
+        self.said = []
+        self.gate = threading.Event()
+
+    def warm_up(self):
+        pass
+
+    def run(self, items):
+        self.said += [item.text for item in items]
+        assert self.gate.wait(10)
+        if items[0].text == "Fail.":
+            raise RuntimeError("private detail")
+        return [Sound(np.zeros(2400, np.float32), 24_000) for _ in items]
+
+
+@pytest.fixture
+def rig():
+    settings = Settings(api_key="secret", max_requests=1, max_json_bytes=1000)
+    gateway, engine = create_gateway(settings, cores=1), Held()
+    gateway.add(Task.TTS, "held", [], engine)
+    gateway.ready = True
+    server = uvicorn.Server(uvicorn.Config(create_app(settings, gateway), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        with httpx.Client(base_url=f"http://127.0.0.1:{address[1]}", headers=KEY) as http:
+            yield SimpleNamespace(http=http, engine=engine, gateway=gateway, address=address)
+        engine.gate.set()
+        server.should_exit = True
+        thread.join()
+
+
+def open_request(rig, body, length=None, key="secret"):
+    connection = socket.create_connection(rig.address, timeout=10)
+    head = (
+        f"POST {SPEECH} HTTP/1.1\r\nhost: test\r\nauthorization: Bearer {key}\r\n"
+        f"content-type: application/json\r\ncontent-length: {length or len(body)}\r\n\r\n"
+    )
+    connection.sendall(head.encode() + body)
+    return connection
+
+
+def recorded(rig, outcome):
+    return wait_for(lambda: f'outcome="{outcome}"}} 1.0' in rig.http.get("/metrics").text, 10)
+
+
+def test_hanging_up_cancels_the_queued_work(rig):
+    with open_request(rig, b'{"input": "One. Two. Three."}'):
+        wait_for(lambda: rig.engine.said)
+    assert recorded(rig, "cancelled")
+    rig.engine.gate.set()
+    assert rig.http.post(SPEECH, json={"input": "Next."}).status_code == 200
+    assert rig.engine.said == ["One.", "Next."]
+
+
+def test_hanging_up_in_the_middle_of_a_body_frees_the_place(rig):
+    with open_request(rig, b'{"inp', length=100):
+        wait_for(lambda: rig.gateway.registry.active)
+    assert recorded(rig, "cancelled")
+    assert not rig.gateway.registry.active
+
+
+def test_a_deadline_gives_a_504_that_is_not_retried(rig):
+    reply = rig.http.post(SPEECH, json={"input": "One."}, headers={"x-request-timeout": "0.05"})
+    assert error_of(reply, 504)["code"] == "deadline_exceeded"
+    assert reply.headers["x-should-retry"] == "false"
+    assert recorded(rig, "timeout")
+
+
+@pytest.mark.parametrize("value", ["soon", "-1", "nan"])
+def test_a_deadline_must_be_a_positive_number(rig, value):
+    reply = rig.http.post(SPEECH, json={"input": "One."}, headers={"x-request-timeout": value})
+    assert "x-request-timeout" in error_of(reply, 400)["message"]
+
+
+def test_a_full_server_answers_429_and_its_probes_still_answer(rig):
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(rig.http.post, SPEECH, json={"input": "One."})
+        wait_for(lambda: rig.engine.said)
+        reply = rig.http.post(SPEECH, json={"input": "Two."})
+        assert "max_requests" in error_of(reply, 429)["message"]
+        assert reply.headers["retry-after"] == "1"
+        assert rig.http.get("/health").status_code == 200
+        rig.engine.gate.set()
+        assert first.result().status_code == 200
+
+
+@pytest.mark.parametrize(("key", "status"), [("secret", b"413"), ("wrong", b"401")])
+def test_size_and_key_are_checked_before_the_body_is_sent(rig, key, status):
+    with open_request(rig, b"", length=10**9, key=key) as connection:
+        assert connection.recv(100).split()[1] == status
+
+
+def test_a_body_without_a_length_is_counted(rig):
+    chunks = iter([b" " * 600, b" " * 600])
+    reply = rig.http.post(SPEECH, content=chunks, headers={"content-type": "application/json"})
+    assert "max_json_bytes" in error_of(reply, 413)["message"]
+
+
+def test_only_probes_and_docs_are_open_without_the_key(rig):
+    del rig.http.headers["authorization"]
+    for path in ("/health", "/ready", "/docs"):
+        assert rig.http.get(path).status_code == 200
+    for path in ("/v1/models", "/metrics"):
+        assert error_of(rig.http.get(path), 401)["code"] == "invalid_api_key"
+
+
+def test_a_fault_before_the_first_audio_is_a_500_and_the_server_carries_on(rig):
+    rig.engine.gate.set()
+    reply = rig.http.post(SPEECH, json={"input": "Fail."})
+    message = error_of(reply, 500)["message"]
+    assert reply.headers["x-request-id"] in message
+    assert "private detail" not in message
+    assert rig.http.post(SPEECH, json={"input": "One."}).status_code == 200
+
+
+def test_a_fault_in_mid_stream_is_never_a_clean_end(rig):
+    rig.engine.gate.set()
+    with pytest.raises(httpx.RemoteProtocolError):
+        rig.http.post(SPEECH, json={"input": "One. Fail.", "response_format": "pcm"})
+    assert recorded(rig, "error")
+
+
+def test_a_task_that_is_off_says_how_to_turn_it_on(rig):
+    reply = rig.http.post("/v1/embeddings", json={"input": "a"})
+    assert "--embedding" in error_of(reply, 404)["message"]

@@ -1,0 +1,30 @@
+"""Time to ready and memory, offline, with the four default models in the cache.
+
+python -m benchmarks.startup
+"""
+
+import time
+
+from tests.server import run, serve
+
+TEXT = "The birch canoe slid on the smooth planks. Glue the sheet to the dark blue background. "
+
+
+def main() -> None:
+    run("pull", "--device=cpu").check_returncode()
+    began = time.perf_counter()
+    with serve(env={"HF_HUB_OFFLINE": "1"}) as server:
+        print(f"ready in {time.perf_counter() - began:.1f} s")
+        print(f"resident when ready: {server.usage.memory_info().rss / 1e6:.0f} MB")
+        post = server.http.post
+        for voice in ("alloy", "ash"):
+            audio = post("/v1/audio/speech", json={"input": TEXT * 10, "voice": voice})
+            post("/v1/audio/transcriptions", files={"file": audio.content}).raise_for_status()
+        post("/v1/embeddings", json={"input": [TEXT * 10] * 64}).raise_for_status()
+        post("/v1/rerank", json={"query": TEXT, "documents": [TEXT * 10] * 64}).raise_for_status()
+        print(f"resident after every task has run: {server.usage.memory_info().rss / 1e6:.0f} MB")
+        print(f"peak: {server.peak_bytes() / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+# docker build -t speechgate .                      for a CPU
+# docker build -t speechgate:cuda --target cuda .   for an NVIDIA GPU; the host needs only the driver
+
+FROM python:3.11-slim-bookworm AS base
+ENV PIP_NO_CACHE_DIR=1 \
+    HF_HOME=/models \
+    SPEECHGATE_HOST=0.0.0.0
+RUN useradd --uid 10001 --create-home speechgate \
+    && install --directory --owner speechgate /models
+WORKDIR /opt/speechgate
+COPY pyproject.toml constraints.txt README.md ./
+COPY speechgate speechgate
+RUN pip install --constraint constraints.txt .
+WORKDIR /home/speechgate
+VOLUME /models
+EXPOSE 8000
+HEALTHCHECK --interval=15s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ.get('SPEECHGATE_PORT') or 8000)); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["speechgate"]
+CMD ["serve"]
+
+FROM base AS cuda
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+WORKDIR /opt/speechgate
+# onnxruntime and onnxruntime-gpu share their files, so only one may be installed.
+# The constraints file pins every version.
+# hadolint ignore=DL3013
+RUN pip install --constraint constraints.txt ".[cuda]" \
+    && pip uninstall --yes onnxruntime \
+    && pip install --constraint constraints.txt "onnxruntime-gpu[cuda,cudnn]"
+WORKDIR /home/speechgate
+USER 10001
+
+FROM base AS cpu
+USER 10001

@@ -1,40 +1,29 @@
-"""Data, scoring and the stock baseline, shared by the benchmarks."""
+"""The stock baseline and the scoring that the benchmarks share."""
 
-import json
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import argparse
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jiwer
 import numpy as np
 from faster_whisper import WhisperModel
-from whisper_normalizer.basic import BasicTextNormalizer
-from whisper_normalizer.english import EnglishTextNormalizer
 
+from speechgate.app.bench.samples import Sample, read_samples, word_errors
 from speechgate.engines.devices import Device
 from speechgate.engines.whisper.files import prepare
-
-_ENGLISH, _BASIC = EnglishTextNormalizer(), BasicTextNormalizer()
-
-
-@dataclass(frozen=True)
-class Sample:
-    path: Path
-    text: str
-    seconds: float
-    language: str
+from tests.server import DATA
 
 
-def read_manifest(folder: Path) -> list[Sample]:
-    """The rows that have a reference transcript."""
-    rows = map(json.loads, (folder / "manifest.jsonl").read_text("utf-8").splitlines())
-    return [
-        Sample(folder / r["audio_filepath"], r["text"], r["duration"], r.get("language") or "en")
-        for r in rows
-        if r["text"]
-    ]
+def parser(about: str | None) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=about)
+    flags.add_argument("--model", default="openai/whisper-base")
+    flags.add_argument("--data", type=Path, default=DATA / "librispeech", help="has manifest.jsonl")
+    return flags
+
+
+def with_references(folder: Path) -> list[Sample]:
+    return [each for each in read_samples([folder / "manifest.jsonl"]) if each.text is not None]
 
 
 def stock_model(model: str) -> Any:
@@ -42,26 +31,22 @@ def stock_model(model: str) -> Any:
     return WhisperModel(str(prepare(model, Device(1), "int8").folder), "cpu", compute_type="int8")
 
 
-def _words(text: str, language: str) -> str:
-    text = (_ENGLISH if language == "en" else _BASIC)(text)
-    return re.sub(r"([\u3040-\u30ff\u4e00-\u9fff])", r" \1 ", text)  # CJK counts by character
+def stock_text(model: Any, sample: Sample, **options: Any) -> str:
+    return "".join(segment.text for segment in model.transcribe(str(sample.path), **options)[0])
 
 
-def errors(samples: Sequence[Sample], texts: Sequence[str]) -> np.ndarray:
-    """For each sample: its word errors, and the words in its reference."""
-    rows = []
-    for sample, text in zip(samples, texts, strict=True):
-        reference = _words(sample.text, sample.language)
-        found = jiwer.process_words(reference, _words(text, sample.language))
-        wrong = found.substitutions + found.deletions + found.insertions
-        rows.append((wrong, len(reference.split())))
-    return np.array(rows)
+def timed(work: Callable[[], str]) -> tuple[str, float]:
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
 
 
 def compare_wer(samples: Sequence[Sample], ours: Sequence[str], stock: Sequence[str]) -> str:
     """Both rates, and their difference with a 95% paired bootstrap interval over clips."""
-    (a, words), (b, _) = errors(samples, ours).T, errors(samples, stock).T
+    (a, words), (b, _) = (np.array([*map(word_errors, samples, t)]).T for t in (ours, stock))
+    mine, theirs = 100 * a.sum() / words.sum(), 100 * b.sum() / words.sum()
+    summary = f"WER {mine:.2f} against {theirs:.2f}: {mine - theirs:+.2f}"
+    if len(samples) == 1:
+        return summary
     draws = np.random.default_rng(0).integers(len(samples), size=(10_000, len(samples)))
     low, high = np.percentile(100 * (a - b)[draws].sum(1) / words[draws].sum(1), [2.5, 97.5])
-    mine, theirs = 100 * a.sum() / words.sum(), 100 * b.sum() / words.sum()
-    return f"WER {mine:.2f} against {theirs:.2f}: {mine - theirs:+.2f} [{low:+.2f}, {high:+.2f}]"
+    return f"{summary} [{low:+.2f}, {high:+.2f}]"

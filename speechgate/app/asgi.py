@@ -8,6 +8,7 @@ from speechgate.app.middleware import RequestMiddleware, Work
 from speechgate.app.settings import Settings
 from speechgate.core.gateway import Gateway, Limits
 from speechgate.routers import (
+    bazarr,
     embeddings,
     errors,
     models,
@@ -43,6 +44,7 @@ def create_app(settings: Settings, gateway: Gateway) -> FastAPI:
     work: dict[str, Work] = {}
     for router, limit in (
         (transcriptions.router, "max_upload_bytes"),
+        (bazarr.router, "max_upload_bytes"),
         (speech.router, "max_json_bytes"),
         (embeddings.router, "max_json_bytes"),
         (rerank.router, "max_json_bytes"),

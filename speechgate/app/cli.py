@@ -6,6 +6,7 @@ import os
 import sys
 
 from speechgate import __version__
+from speechgate.app.bench import command as bench
 from speechgate.app.settings import load_settings
 from speechgate.core.errors import StartupError
 
@@ -42,11 +43,13 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=about, description=about, epilog=_EPILOG)
         for flag, metavar, text in flags:
             command.add_argument(f"--{flag}", metavar=metavar, help=text, default=argparse.SUPPRESS)
+    about = "put load on any OpenAI-compatible server"
+    bench.add_arguments(commands.add_parser("bench", help=about, description=about))
     return parser
 
 
 def main() -> None:
-    flags = vars(_parser().parse_args())
+    arguments = _parser().parse_args()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
     logging.getLogger("speechgate").setLevel(logging.INFO)
     # The scheduler hands out the cores, so libraries must not start thread pools of their own.
@@ -54,8 +57,10 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     try:
-        settings = load_settings(flags, os.environ)
-        if flags["command"] == "serve":
+        if arguments.command == "bench":
+            sys.exit(bench.run(arguments))
+        settings = load_settings(vars(arguments), os.environ)
+        if arguments.command == "serve":
             from speechgate.app.server import serve
 
             serve(settings)

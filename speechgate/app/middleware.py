@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from speechgate.core.errors import (
@@ -25,6 +26,7 @@ from speechgate.core.errors import (
 from speechgate.core.gateway import Gateway
 from speechgate.core.registry import Record, new_request_id
 from speechgate.routers.errors import error_response
+from speechgate.routers.streams import EVENT_STREAM
 
 log = logging.getLogger(__name__)
 
@@ -80,10 +82,7 @@ class RequestMiddleware:
         except Exception as error:
             if not isinstance(error, RefusedError | DeadlineError):
                 log.exception("%s failed", request_id)
-            # Once a reply has begun, leaving it unfinished makes the server drop the connection,
-            # so that the client cannot take a part for the whole.
-            if not exchange.started:
-                await error_response(error, request_id)(scope, receive, exchange.send)
+            await exchange.fail(error_response(error, request_id), scope)
 
     def _authenticate(self, headers: Headers) -> None:
         if self._api_key is None:
@@ -101,15 +100,25 @@ class _Exchange:
 
     def __init__(self, receive: Receive, send: Send, request_id: str) -> None:
         self._receive, self._send, self._request_id = receive, send, request_id
-        self.started = self._finished = False
+        self._started = self._finished = self._events = False
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self.started = True
+            self._started = True
+            media_type = Headers(raw=message["headers"]).get("content-type", "")
+            self._events = media_type.startswith(EVENT_STREAM)
             message["headers"] = [*message["headers"], (b"x-request-id", self._request_id.encode())]
         elif not message.get("more_body"):
             self._finished = True
         await self._send(message)
+
+    async def fail(self, reply: Response, scope: Scope) -> None:
+        """A reply that has begun ends in an error event or a dropped connection, never cleanly."""
+        if not self._started:
+            await reply(scope, self._receive, self.send)
+        elif self._events and not self._finished:
+            event = b"data: %b\n\n" % bytes(reply.body)
+            await self.send({"type": "http.response.body", "body": event})
 
     async def run(self, app: ASGIApp, scope: Scope, work: Work, deadline: float | None) -> None:
         """Run the handler until it ends, the client leaves, or a limit is passed."""

@@ -95,10 +95,10 @@ def _explained(task: Task, settings: ModelSettings) -> Iterator[None]:
 
 def _whisper(settings: SttSettings, device: Device) -> _Loader:
     files = whisper_files.prepare(settings.model, device, settings.precision)
-    short_windows = settings.short_windows
-    if short_windows is None:
-        short_windows = not device.gpu and settings.model in whisper.MEASURED_WITH_SHORT_WINDOWS
-    return partial(whisper.Whisper, files, device, short_windows, settings.batch_size)
+    options = whisper.WhisperOptions(
+        settings.short_windows, settings.beam_size, settings.batch_size, settings.languages
+    )
+    return partial(whisper.Whisper, files, device, options)
 
 
 def _piper(settings: TtsSettings, device: Device) -> _Loader:

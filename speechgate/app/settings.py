@@ -1,6 +1,5 @@
 """Settings: a flag beats the environment, which beats the config file."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -22,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from speechgate.app.files import read_text
 from speechgate.core.errors import StartupError
 
 PREFIX = "SPEECHGATE_"
@@ -85,6 +85,8 @@ class SttSettings(ModelSettings):
     precision: Name | None = None
     batch_size: PositiveInt | None = None
     short_windows: bool | None = None
+    beam_size: Annotated[int, Field(ge=1, le=16)] = 1
+    languages: list[Name] = []
 
 
 class TtsSettings(ModelSettings):
@@ -143,16 +145,7 @@ def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> S
 def _read(path: Path) -> dict[str, Any]:
     path = path.expanduser()
     try:
-        data = path.read_bytes()
-        # Windows editors and PowerShell's redirection write byte-order marks and UTF-16.
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        table = {_key(k): v for k, v in tomllib.loads(re.sub("\r\n?", "\n", text)).items()}
-    except OSError as error:
-        raise StartupError(f"Cannot read the config file {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise StartupError(f"Line {line} of {path} is not UTF-8; save it as UTF-8") from None
+        table = {_key(key): value for key, value in tomllib.loads(read_text(path)).items()}
     except tomllib.TOMLDecodeError as error:
         raise StartupError(f"{path} is not valid TOML: {error}") from None
     for key in table.keys() & MODEL_KEYS:

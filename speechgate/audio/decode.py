@@ -1,18 +1,23 @@
 """Decodes an upload, recognized by its content, into blocks of 16 kHz samples."""
 
 import io
+import struct
 from collections.abc import Iterator
+from itertools import chain, groupby
 from typing import BinaryIO, cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from speechgate.audio import SPEECH_RATE, Floats
 
-BLOCK = 10 * SPEECH_RATE
-
 # An upload is data only. With no protocol allowed, a playlist cannot open a file or a URL.
 _NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
+_RAW_PCM = {"sample_rate": str(SPEECH_RATE), "ch_layout": "mono"}
+_BLOCK_SECONDS = 5
+_SMALLEST_GAP, _LARGEST_GAP = 0.1, 600.0
+"""A smaller jump in timestamps is rounding. A larger one is a clock that was reset."""
 
 
 class AudioError(ValueError):
@@ -41,39 +46,91 @@ class _Nameless(io.RawIOBase):
             return -1
 
 
-def decode(file: BinaryIO) -> Iterator[Floats]:
-    """Mono blocks of about BLOCK samples."""
+def decode(file: BinaryIO, raw: bool = False) -> Iterator[Floats]:
+    """Blocks of a few seconds, with a column for each channel, on the file's own timeline.
+
+    `raw` means headerless 16 kHz mono 16-bit PCM.
+    """
     if file.seek(0, io.SEEK_END) == 0:
         raise AudioError("is empty (0 bytes). Send an audio file.")
     file.seek(0)
+    head = file.read(4096)
+    file.seek(0)
+    options = _NO_OTHER_INPUTS | (_RAW_PCM if raw else {})
     try:
-        container = av.open(
-            _Nameless(file), "r", container_options=_NO_OTHER_INPUTS, metadata_errors="ignore"
-        )
+        with av.open(
+            _Nameless(file),
+            "r",
+            "s16le" if raw else None,
+            container_options=options,
+            metadata_errors="ignore",
+        ) as container:
+            frames = _fill_gaps(_frames(container), (container.start_time or 0) / av.time_base)
+            # Joined files and broadcasts change their rate or channels on the way.
+            for _, alike in groupby(frames, lambda f: (f.rate, f.layout.name, f.format.name)):
+                yield from _resample(alike)
     except av.FFmpegError as error:
         raise AudioError(
-            f"is not audio that can be decoded ({error.strerror}). "
-            "Send a format such as wav, mp3, flac, ogg, m4a or webm."
+            f"{_describe_wav(head) or 'is not audio'} that can be decoded ({error.strerror}). "
+            "Send a format such as 16-bit wav, mp3, flac, ogg, m4a or webm."
         ) from error
-    with container:
-        stream = cast(av.AudioStream | None, container.streams.best("audio"))
-        if stream is None:
-            raise AudioError("has no audio track that can be decoded.")
+
+
+def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
+    """The main track's frames. Like a player, this steps over the odd damaged packet."""
+    tracks = container.streams.audio
+    if not tracks:
+        raise AudioError("has no audio track.")
+    track = cast(av.AudioStream, container.streams.best("audio") or tracks[0])
+    good = bad = 0
+    for packet in container.demux(track):
         try:
-            for block in _resampled(container.decode(stream)):
-                yield block.mean(axis=1)
-        except av.FFmpegError as error:
-            raise AudioError(f"has audio that cannot be decoded ({error.strerror}).") from error
+            frames = packet.decode()
+        except av.InvalidDataError:
+            bad += 1
+        else:
+            good += len(frames)
+            yield from frames
+    if bad > (max(2, good / 10) if good else 0):
+        raise AudioError(f"is damaged: {bad} of its {good + bad} packets cannot be decoded.")
 
 
-def _resampled(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
-    resampler = av.AudioResampler("flt", rate=SPEECH_RATE, frame_size=BLOCK)
+def _fill_gaps(frames: Iterator[av.AudioFrame], expected: float) -> Iterator[av.AudioFrame]:
+    """Silence where a track starts late or drops out, so that later times stay true."""
     for frame in frames:
+        gap = 0.0 if frame.time is None else frame.time - expected
+        if _SMALLEST_GAP < gap < _LARGEST_GAP:
+            missing = round(gap * frame.rate)
+            for done in range(0, missing, frame.rate):
+                yield _silence(frame, min(frame.rate, missing - done))
+        expected += (gap if abs(gap) > _SMALLEST_GAP else 0) + frame.samples / frame.rate
         frame.pts = None
-        yield from map(_columns, resampler.resample(frame))
-    yield from map(_columns, resampler.resample(None))
+        yield frame
 
 
-def _columns(frame: av.AudioFrame) -> Floats:
-    samples = frame.to_ndarray().reshape(frame.samples, -1)
-    return np.nan_to_num(samples, posinf=0, neginf=0).astype(np.float32, copy=False)
+def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:
+    frame = av.AudioFrame("s16", like.layout, samples)
+    frame.rate = like.rate
+    frame.planes[0].update(bytes(frame.planes[0].buffer_size))
+    return frame
+
+
+def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
+    resampler = av.AudioResampler("flt", rate=SPEECH_RATE, frame_size=_BLOCK_SECONDS * SPEECH_RATE)
+    for frame in chain(frames, [None]):
+        if frame and frame.samples > 60 * frame.rate:  # would swell to gigabytes at 16 kHz
+            raise AudioError(f"has a sample rate of {frame.rate} Hz, too low to hold speech.")
+        for block in resampler.resample(frame):
+            samples = block.to_ndarray().reshape(block.samples, -1).astype(np.float32, copy=False)
+            yield np.nan_to_num(samples, posinf=0, neginf=0)
+
+
+def _describe_wav(head: bytes) -> str | None:
+    """FFmpeg does not say which WAV encoding it lacks, so read that from the header."""
+    at = head.find(b"fmt ") + 8
+    if head[8:12] != b"WAVE" or at < 8 or len(head) < at + 16:
+        return None
+    big = head.startswith(b"RIFX")
+    tag, bits = struct.unpack_from(">H12xH" if big else "<H12xH", head, at)
+    codec = {1: "PCM", 3: "float PCM", 0xFFFE: "PCM"}.get(tag, f"codec 0x{tag:04X}")
+    return f"is a WAV file of {'big-endian ' * big}{bits}-bit {codec}, and holds no audio"

@@ -1,13 +1,11 @@
-"""Cuts a recording into windows of speech, in pauses, holding only a window's worth at a time."""
+"""Cuts a stream into windows of speech, in pauses, holding only a window's worth at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
 
 import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
-from speechgate.audio.decode import AudioError, decode
 from speechgate.audio.vad import FRAME, VoiceDetector
 
 
@@ -15,13 +13,19 @@ def _frames(seconds: float) -> int:
     return int(seconds * SPEECH_RATE / FRAME)
 
 
-_THRESHOLD = 0.5
 _LONGEST = _frames(28)
-_MARGIN = _frames(0.5)
-"""Kept on both sides of speech, because the detector is late and misses soft word endings."""
-_LONG_PAUSE = _frames(3)
-"""A pause this long always ends a window: Whisper invents words in long silences."""
-_READ_SECONDS = 60
+"""Whisper takes 30 s, and needs some silence after the last word."""
+_TARGET_PEAK, _MOST_GAIN = 0.1, 100.0
+
+
+@dataclass(frozen=True)
+class Chunking:
+    threshold: float = 0.5
+    """The probability of speech that some frame of a window has to reach."""
+    margin: float = 0.5
+    """Seconds kept around speech, because the detector starts late and misses soft endings."""
+    pause: float = 3.0
+    """Seconds of silence that always end a window: Whisper invents words in long ones."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +33,51 @@ class Window:
     start: float
     """Seconds from the start of the recording to the first sample."""
     samples: Floats
+    speech: Floats
+    """The probability of speech in each frame."""
+    channel: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / SPEECH_RATE
+
+    def split(self, near: float) -> tuple["Window", "Window"]:
+        """Two windows, neither under a fifth of this one, cut at a quiet moment near that time."""
+        count = len(self.samples) // FRAME
+        levels = self.samples[: count * FRAME].reshape(count, FRAME).std(axis=1)
+        reach = count // 12
+        first = int(np.clip(_frames(near) - reach, count // 5, count - count // 5 - 2 * reach))
+        frame = first + int(np.convolve(levels, np.ones(8), "same")[first:][: 2 * reach].argmin())
+        cut = frame * FRAME
+        return (
+            Window(self.start, self.samples[:cut], self.speech[:frame], self.channel),
+            Window(
+                self.start + cut / SPEECH_RATE,
+                self.samples[cut:],
+                self.speech[frame:],
+                self.channel,
+            ),
+        )
 
 
 class Windower:
     """Takes samples as they come and gives each window as soon as its end is known."""
 
-    def __init__(self) -> None:
+    def __init__(self, chunking: Chunking, channel: int = 0) -> None:
+        self._threshold, self._channel = chunking.threshold, channel
+        # Next to clear speech, fainter frames count too: a miss would lose words for good.
+        self._faint = 0.6 * chunking.threshold
+        self._margin = _frames(min(chunking.margin, 5))
+        self._pause = max(2, _frames(min(chunking.pause, 10)))
         self._detect = VoiceDetector()
         self._samples: Floats = np.zeros(0, np.float32)
         self._speech: Floats = np.zeros(0, np.float32)  # one for each whole frame of _samples
         self._first_frame = 0
+
+    @property
+    def position(self) -> float:
+        """No window still to come starts before this time."""
+        return self._first_frame * FRAME / SPEECH_RATE
 
     def feed(self, samples: Floats, last: bool = False) -> Iterator[Window]:
         self._samples = np.concatenate([self._samples, samples])
@@ -46,59 +85,41 @@ class Windower:
         if last:
             unjudged = np.pad(unjudged, (0, -len(unjudged) % FRAME))
         if whole := len(unjudged) // FRAME * FRAME:
-            self._speech = np.concatenate([self._speech, self._detect(unjudged[:whole])])
+            self._speech = np.concatenate([self._speech, self._detect(_audible(unjudged[:whole]))])
         while self._skip_silence() and (end := self._window_end(last)):
-            start = self._first_frame * FRAME / SPEECH_RATE
-            yield Window(start, self._samples[: end * FRAME].copy())
+            speech = self._speech[:end]
+            if speech.max() >= self._threshold:
+                samples = _audible(self._samples[: end * FRAME])
+                yield Window(self.position, samples, speech, self._channel)
             self._drop(end)
 
     def _skip_silence(self) -> bool:
         """Drop what comes before the next speech, and say whether there is any."""
-        spoken = np.flatnonzero(self._speech >= _THRESHOLD)
-        self._drop(max(0, (int(spoken[0]) if len(spoken) else len(self._speech)) - _MARGIN))
+        spoken = np.flatnonzero(self._speech >= self._faint)
+        self._drop(max(0, (int(spoken[0]) if len(spoken) else len(self._speech)) - self._margin))
         return len(spoken) > 0
 
     def _window_end(self, last: bool) -> int | None:
-        spoken = np.flatnonzero(self._speech >= _THRESHOLD)
-        pauses = np.diff(spoken, append=len(self._speech) + (_LONG_PAUSE if last else 0))
-        ends = spoken[pauses >= _LONG_PAUSE] + 1
+        known = len(self._speech)
+        spoken = np.flatnonzero(self._speech >= self._faint)
+        tail = min(self._margin, self._pause // 2)
+        pauses = np.diff(spoken, append=known + (self._pause if last else 0))
+        ends = spoken[pauses >= self._pause] + 1
         if len(ends) and ends[0] <= _LONGEST:
-            return min(int(ends[0]) + _MARGIN, len(self._speech))
-        if len(self._speech) < _LONGEST + _LONG_PAUSE and not last:
+            return min(int(ends[0]) + tail, known, _frames(30))
+        if known < _LONGEST + self._pause and not last:
             return None
         # The middle of the clearest pause in the second half.
         smooth = np.convolve(self._speech, np.hanning(_frames(1)), "same")
-        cut = _LONGEST // 2 + int(np.argmin(smooth[_LONGEST // 2 : _LONGEST - _MARGIN]))
-        return min(cut, int(spoken[spoken < cut][-1]) + 1 + _MARGIN)
+        cut = _LONGEST // 2 + int(np.argmin(smooth[_LONGEST // 2 : _LONGEST - _frames(1)]))
+        return min(cut, int(spoken[spoken < cut][-1]) + 1 + tail)
 
     def _drop(self, frames: int) -> None:
         self._samples, self._speech = self._samples[frames * FRAME :], self._speech[frames:]
         self._first_frame += frames
 
 
-class WindowReader:
-    """Reads a file in short, bounded steps."""
-
-    def __init__(self, file: BinaryIO, max_seconds: float) -> None:
-        self.seconds = 0.0
-        self.finished = False
-        self._blocks = decode(file)
-        self._windower = Windower()
-        self._max_seconds = max_seconds
-
-    def read(self) -> list[Window]:
-        """The windows that end in the next stretch of the file."""
-        windows: list[Window] = []
-        until = self.seconds + _READ_SECONDS
-        for block in self._blocks:
-            self.seconds += len(block) / SPEECH_RATE
-            if self.seconds > self._max_seconds:
-                raise AudioError(
-                    f"is longer than the limit of {self._max_seconds:,.0f} seconds. "
-                    "Split it, or raise max_audio_seconds."
-                )
-            windows += self._windower.feed(block)
-            if self.seconds >= until:
-                return windows
-        self.finished = True
-        return [*windows, *self._windower.feed(np.zeros(0, np.float32), last=True)]
+def _audible(samples: Floats) -> Floats:
+    """A copy at a level that the models hear: quiet audio raised, and floats past 1 lowered."""
+    peak = max(float(np.abs(samples).max()), _TARGET_PEAK / _MOST_GAIN)
+    return samples * np.float32(min(max(peak, _TARGET_PEAK), 1) / peak)

@@ -25,7 +25,7 @@ class Task(StrEnum):
 
 # Hosted models' names, which mean a task's default model here.
 _HOSTED = {
-    Task.STT: r"whisper-1|gpt-(4o-|4o-mini-|live-)?transcribe|gpt-realtime-whisper",
+    Task.STT: r"whisper-1|gpt-(4o-|4o-mini-|live-)?transcribe(-diarize)?|gpt-realtime-whisper",
     Task.TTS: r"tts-1(-hd)?|gpt-4o-mini-tts",
     Task.EMBEDDING: r"text-embedding-(3-small|3-large|ada-002)",
     Task.RERANK: r"(rerank(-english|-multilingual)?|jina-reranker|jina-colbert)-[vm]\d[\w.-]*",

@@ -1,11 +1,13 @@
 """What the core asks of an engine, for any task and for each one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from speechgate.audio import Floats
+from speechgate.audio.windows import Window
+from speechgate.text.words import Word
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -52,28 +54,52 @@ class Model(Engine[Item, Result]):
 
 
 @dataclass(frozen=True)
-class Clip:
-    """At most 30 s of speech at 16 kHz, and how to listen to it."""
+class Listening:
+    """How to listen to a recording."""
 
-    samples: Floats
-    language: str | None = None
+    languages: tuple[str, ...] = ()
+    """The candidates. With more than one, the language is detected."""
+    translate: bool = False
     prompt: str = ""
+    keywords: tuple[str, ...] = ()
     temperature: float = 0.0
-    attempt: int = 0
+    timed: bool = False
+    """Also find each word's time and each token's probability. The words stay the same."""
+
+
+@dataclass(frozen=True)
+class Clip:
+    """At most 30 s of speech, and how to listen to it."""
+
+    window: Window
+    listening: Listening
+    attempts: Sequence["Heard"] = ()
+    """Earlier results that looked wrong."""
 
 
 @dataclass(frozen=True)
 class Heard:
     text: str
-    """As the model spaced it, so that the texts of consecutive clips can be concatenated."""
     language: str
+    languages: Mapping[str, float]
+    """The probability of each candidate."""
     tokens: Sequence[int]
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+    words: Sequence[Word] = ()
     retry: Clip | None = None
     """Set when the text looks wrong: run this clip and use its result instead."""
+    split_near: float | None = None
+    """Set when words are missing: cut the window near this time, and run its parts instead."""
 
 
 class Recognizer(Model[Clip, Heard]):
     languages: Sequence[str]
+    expected_languages: Sequence[str]
+    """The candidates for a request that names none."""
+    translates: bool
 
 
 @dataclass(frozen=True)

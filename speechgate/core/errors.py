@@ -44,7 +44,7 @@ class DeadlineError(GatewayError):
 
 
 class StartupError(Exception):
-    """The server cannot start. The message is shown to the operator with no traceback."""
+    """A command cannot start. The message is shown to the operator with no traceback."""
 
 
 def quoted(value: str) -> str:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from speechgate.core import retrieval, speech, transcription
+from speechgate.audio.reader import Recording
+from speechgate.core import retrieval, speech
 from speechgate.core.catalog import Served, Task, find
-from speechgate.core.engine import Model
+from speechgate.core.engine import Listening, Model
 from speechgate.core.errors import NotReadyError
 from speechgate.core.metrics import Metrics
 from speechgate.core.registry import Record, Registry
 from speechgate.core.scheduler import Chore, Scheduler
+from speechgate.core.transcription import Transcription
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,11 @@ class Gateway:
             raise NotReadyError("The models are still loading. Retry once /ready answers 200.")
 
     def transcribe(
-        self, record: Record, model: str | None, request: transcription.TranscriptionRequest
-    ) -> AsyncGenerator[transcription.Passage]:
+        self, record: Record, model: str | None, recording: Recording, listening: Listening
+    ) -> Transcription:
         served = self._choose(record, Task.STT, model)
-        return transcription.transcribe(
-            served, self._decode, record, request, self._limits.audio_seconds
-        )
+        limit = self._limits.audio_seconds
+        return Transcription(served, self._decode, record, recording, listening, limit)
 
     def speak(
         self, record: Record, model: str | None, request: speech.SpeechRequest

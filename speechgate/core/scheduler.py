@@ -21,7 +21,7 @@ from speechgate.core.engine import Engine, Item, Model, Result
 from speechgate.core.registry import Record
 
 MAX_HANDICAP = 5.0
-BATCH_SECONDS = 1.0
+BATCH_SECONDS = 2.0
 """A batch stops growing at this expected time, because a newcomer has to wait for it."""
 
 

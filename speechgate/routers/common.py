@@ -1,14 +1,10 @@
 """Pieces that the HTTP fronts share."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Annotated, Any
 
 import orjson
 from fastapi import Depends, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
-from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from speechgate.core.gateway import Gateway
 from speechgate.core.registry import Record
@@ -53,20 +49,3 @@ def encoder_reply(content: dict[str, Any], truncated: int) -> Response:
     body = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
     headers = {"x-truncated-inputs": str(truncated)}
     return Response(body, headers=headers, media_type="application/json")
-
-
-class StreamedReply(StreamingResponse):
-    """Holds back the 200 until there is a first chunk, so that an early failure gets its status."""
-
-    def __init__(self, chunks: AsyncGenerator[bytes], media_type: str) -> None:
-        super().__init__(chunks, headers={"x-accel-buffering": "no"}, media_type=media_type)
-        self._chunks = chunks
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._chunks) as chunks:
-            first = await anext(chunks, b"")
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            await send({"type": "http.response.body", "body": first, "more_body": True})
-            async for chunk in chunks:
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        await send({"type": "http.response.body", "body": b""})

@@ -68,8 +68,6 @@ async def _invalid(request: Request, error: RequestValidationError) -> NoReturn:
     reason = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = f"'{field}' is required."
-    elif "UploadFile" in reason:
-        message = f"'{field}' is text. Upload the file itself, as `curl -F {field}=@a.wav` does."
     else:
         message = f"'{field}' is invalid: {reason[0].lower()}{reason[1:]}."
     raise errors.InvalidRequestError(message, param=str(path[0]))

@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field
 
 from speechgate.audio.encode import MEDIA_TYPES, AudioFormat
 from speechgate.core.speech import SpeechRequest
-from speechgate.routers.common import JsonBody, StreamedReply, Text, TheGateway, TheRecord
+from speechgate.routers.common import JsonBody, Text, TheGateway, TheRecord
+from speechgate.routers.streams import StreamedReply
 
 router = APIRouter(tags=["Audio"])
 

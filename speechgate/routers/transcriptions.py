@@ -1,35 +1,102 @@
-"""OpenAI's transcription route."""
+"""OpenAI's transcription and translation routes."""
 
+import asyncio
 import math
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import Annotated, Literal
+from typing import Annotated, Any, BinaryIO
 
-from fastapi import APIRouter, Form, Response, UploadFile
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi import APIRouter, Depends, Request, Response
 
-from speechgate.core.transcription import TranscriptionRequest
+from speechgate.audio.reader import Recording
+from speechgate.core.gateway import Gateway
+from speechgate.core.registry import Record
+from speechgate.core.transcription import Segment
+from speechgate.routers import transcripts
 from speechgate.routers.common import TheGateway, TheRecord
+from speechgate.routers.streams import event_stream
+from speechgate.routers.transcription_form import (
+    TranscriptionForm,
+    documented_form,
+    parse_form,
+    upload,
+)
 
 router = APIRouter(tags=["Audio"])
 
+_FORM = documented_form("file", TranscriptionForm)
+_AUDIO_TOKENS_A_SECOND = 50
+"""Positions of Whisper's encoder. A stream's usage can only be given in tokens."""
 
-@router.post("/v1/audio/transcriptions")
-async def transcription(
-    gateway: TheGateway,
-    record: TheRecord,
-    file: UploadFile,
-    model: Annotated[str | None, Form()] = None,
-    language: Annotated[str | None, Form()] = None,
-    prompt: Annotated[str, Form()] = "",
-    temperature: Annotated[float, Form(ge=0, le=1)] = 0,
-    response_format: Annotated[Literal["json", "text"], Form()] = "json",
-    stream: Annotated[Literal["false"], Form()] = "false",
-) -> Response:
+
+async def _upload(request: Request) -> AsyncIterator[tuple[BinaryIO, TranscriptionForm]]:
+    async with upload(request, "file") as (file, form):  # open until the reply has been sent
+        yield file, parse_form(form)
+
+
+Upload = Annotated[tuple[BinaryIO, TranscriptionForm], Depends(_upload)]
+
+
+@router.post("/v1/audio/transcriptions", openapi_extra=_FORM)
+async def transcription(gateway: TheGateway, record: TheRecord, upload: Upload) -> Response:
     """Transcribe an audio or video file."""
-    request = TranscriptionRequest(file.file, language, prompt, temperature)
-    async with aclosing(gateway.transcribe(record, model, request)) as passages:
-        text = "".join([passage.text async for passage in passages]).strip()
-    if response_format == "text":
-        return PlainTextResponse(text + "\n")
-    usage = {"type": "duration", "seconds": math.ceil(record.audio_seconds)}
-    return JSONResponse({"text": text, "usage": usage})
+    return await respond(gateway, record, *upload, translate=False)
+
+
+@router.post("/v1/audio/translations", openapi_extra=_FORM)
+async def translation(gateway: TheGateway, record: TheRecord, upload: Upload) -> Response:
+    """Translate the speech in an audio or video file into English text."""
+    return await respond(gateway, record, *upload, translate=True)
+
+
+async def respond(
+    gateway: Gateway,
+    record: Record,
+    file: BinaryIO,
+    form: TranscriptionForm,
+    translate: bool,
+    raw: bool = False,
+) -> Response:
+    by_channel = form.response_format == "diarized_json"
+    recording = Recording(file, raw, by_channel, form.chunking_strategy.chunking())
+    job = gateway.transcribe(record, form.model, recording, form.listening(translate))
+    if form.stream:
+        return event_stream(_events(job.segments(), record, form))
+    async with aclosing(job.segments()) as segments:
+        whole = [segment async for segment in segments]
+    # Hours of words take long enough to lay out that the event loop should not do it.
+    return await asyncio.to_thread(transcripts.render, whole, record.audio_seconds, form, translate)
+
+
+async def _events(
+    segments: AsyncGenerator[Segment], record: Record, form: TranscriptionForm
+) -> AsyncGenerator[dict[str, Any]]:
+    whole: list[Segment] = []
+    async with aclosing(segments):
+        async for segment in segments:
+            record.mark_output()
+            delta = segment.text if whole else segment.text.lstrip()
+            event: dict[str, Any] = {"type": "transcript.text.delta", "delta": delta}
+            if form.include:
+                event["logprobs"] = transcripts.logprobs([segment])
+            if form.response_format == "diarized_json":
+                spoken = transcripts.spoken_by(form, len(whole), segment)
+                yield event | {"segment_id": spoken["id"]}
+                yield spoken
+            else:
+                yield event
+            whole.append(segment)
+    audio_tokens = math.ceil(record.audio_seconds * _AUDIO_TOKENS_A_SECOND)
+    yield {
+        "type": "transcript.text.done",
+        "text": "".join(segment.text for segment in whole).strip(),
+        "languages": transcripts.languages(whole),
+        **({"logprobs": transcripts.logprobs(whole)} if form.include else {}),
+        "usage": {
+            "type": "tokens",
+            "input_tokens": audio_tokens,
+            "input_token_details": {"audio_tokens": audio_tokens, "text_tokens": 0},
+            "output_tokens": record.tokens,
+            "total_tokens": audio_tokens + record.tokens,
+        },
+    }

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from speechgate.text.words import ABBREVIATION, CLOSERS
+
 MAX_CHARACTERS = 300
 
-_CLOSERS = "\"'”’»)\\]」』）"
 _SENTENCE_END = re.compile(
-    rf"(?<![.!?…])[.!?…]+[{_CLOSERS}]*(?=\s)|[。！？।॥؟۔።]+[{_CLOSERS}]*|\n[^\S\n]*\n"
-)
-_ABBREVIATION = re.compile(
-    r"\b(?:[A-Za-z]|Mrs?|Ms|Dr|Prof|Rev|Gen|Sen|Capt|St|Mt|Jr|Sr|No|Fig|vs|cf)\.$"
+    rf"(?<![.!?…])[.!?…]+[{CLOSERS}]*(?=\s)|[。！？।॥؟۔።]+[{CLOSERS}]*|\n[^\S\n]*\n"
 )
 _NEXT_LETTER = re.compile(r"\s*(.?)")
 # Where a long sentence may be cut, best first.
@@ -31,7 +29,7 @@ def _sentences(text: str) -> Iterator[str]:
         end = stop.end()
         following = _NEXT_LETTER.match(text, end)
         goes_on = stop[0].endswith(".") and following and following[1].islower()
-        if not goes_on and not _ABBREVIATION.search(text[max(0, end - 8) : end]):
+        if not goes_on and not ABBREVIATION.search(text[max(0, end - 8) : end]):
             yield text[start:end]
             start = end
     yield text[start:]

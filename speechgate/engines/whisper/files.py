@@ -1,20 +1,30 @@
 """Gets any Whisper model onto the disk in CTranslate2's format."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from speechgate.core.errors import StartupError
 from speechgate.engines.cache import converted
-from speechgate.engines.checkpoint import weight_files
+from speechgate.engines.checkpoint import read_json, weight_files
 from speechgate.engines.devices import GIB, Device, storage_for
 from speechgate.engines.hub import fetch_checkpoint
 from speechgate.engines.whisper.convert import convert
+
+# These models carry the multilingual vocabulary, so only their names tell what they cannot do.
+_DISTILLED = re.compile(r"distil-(whisper-)?large-v[\d.]+(-ct2)?/?$", re.IGNORECASE)
+_PRUNED = re.compile("turbo|distil", re.IGNORECASE)
+_MEASURED = re.compile(r"^(openai/|Systran/faster-)whisper-(base|small)$")
 
 
 @dataclass(frozen=True)
 class WhisperFiles:
     folder: Path
     precision: str
+    measured: bool
+    """Its accuracy with short windows has been measured."""
+    english_only: bool
+    translates: bool
 
 
 def default_model(device: Device) -> str:
@@ -39,7 +49,23 @@ def prepare(model: str, device: Device, precision: str | None) -> WhisperFiles:
             raise StartupError(
                 f"tokenizer.json is missing from {source}; copy it from the original model"
             )
-        return WhisperFiles(source, precision)
-    storage = storage_for(precision)
-    folder = converted(source, f"whisper-{storage}", lambda into: convert(source, into, storage))
-    return WhisperFiles(folder, precision)
+        folder = source
+    else:
+        storage = storage_for(precision)
+        folder = converted(source, f"whisper-{storage}", lambda to: convert(source, to, storage))
+    return WhisperFiles(
+        folder,
+        precision,
+        measured=bool(_MEASURED.search(model)),
+        english_only=bool(_DISTILLED.search(model)),
+        translates=not (_PRUNED.search(Path(model).name) or _has_pruned_decoder(source, folder)),
+    )
+
+
+def _has_pruned_decoder(source: Path, folder: Path) -> bool:
+    """large-v3's encoder with a few decoder layers is turbo or a distillation, under any name."""
+    config = read_json(source / "config.json")
+    features = read_json(source / "preprocessor_config.json", optional=True)
+    heads = read_json(folder / "config.json").get("alignment_heads") or [(0, 0)]
+    layers: int = config.get("decoder_layers") or max(layer for layer, _ in heads) + 1
+    return layers <= 4 and config.get("num_mel_bins", features.get("feature_size")) == 128

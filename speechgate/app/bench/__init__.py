@@ -1,0 +1,1 @@
+"""`speechgate bench`: a load client for any OpenAI-compatible server."""

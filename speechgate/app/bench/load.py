@@ -1,0 +1,120 @@
+"""Sends requests from parallel clients, and sums up how they went."""
+
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx
+import numpy as np
+from tqdm import tqdm
+
+from speechgate.core.errors import StartupError
+
+Job = TypeVar("Job")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    latency: float = 0.0
+    first_output: float | None = None
+    audio_seconds: float = 0.0
+    text: str = ""
+    error: str | None = None
+
+
+class ReplyError(Exception):
+    """The server answered, but not with a result."""
+
+
+def connect(url: str, api_key: str | None, timeout: float) -> httpx.Client:
+    """`url` is the server's root, its OpenAI base URL, or an audio route under that."""
+    url = re.sub(r"/audio/\w+$", "", url.rstrip("/"))
+    try:
+        base = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise StartupError(f"--url is not a URL: {error}") from None
+    return httpx.Client(
+        base_url=base.copy_with(path="/v1") if base.path == "/" else base,
+        headers={"authorization": f"Bearer {api_key}"} if api_key else {},
+        timeout=timeout,
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+    )
+
+
+def check(reply: httpx.Response) -> None:
+    if not reply.is_success:
+        reply.read()
+        try:
+            reason = reply.json()["error"]["message"]
+        except (ValueError, KeyError, TypeError):
+            reason = reply.text
+        raise ReplyError(f"HTTP {reply.status_code}: {str(reason)[:200]}")
+
+
+def drive(
+    send: Callable[[Job], Outcome], jobs: Sequence[Job], clients: int
+) -> tuple[list[Outcome], float]:
+    """Each job's outcome, and the wall time. A client sends its next when its last is answered."""
+    pool = ThreadPoolExecutor(clients)
+    with tqdm(total=len(jobs), unit="request", leave=False) as progress:
+
+        def attempt(job: Job) -> Outcome:
+            try:
+                return send(job)
+            except ReplyError as error:
+                return Outcome(error=str(error))
+            except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
+                return Outcome(error=f"{type(error).__name__}: {error}")
+            finally:
+                progress.update()
+
+        began = time.perf_counter()
+        try:
+            return list(pool.map(attempt, jobs)), time.perf_counter() - began
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def summarize(outcomes: Sequence[Outcome], wall: float, clients: int) -> dict[str, Any]:
+    """Failed requests count as errors and in the wall time, and in nothing else."""
+    good = [outcome for outcome in outcomes if outcome.error is None]
+    audio = sum(outcome.audio_seconds for outcome in good)
+    summary = {
+        "requests": len(outcomes),
+        "clients": clients,
+        "errors": len(outcomes) - len(good),
+        "error_messages": dict(Counter(each.error for each in outcomes if each.error is not None)),
+        "audio_seconds": audio,
+        "wall_seconds": wall,
+        "rtf": wall / audio if audio else None,
+        "latency_seconds": _spread([outcome.latency for outcome in good]),
+    }
+    if firsts := [each.first_output for each in good if each.first_output is not None]:
+        summary["first_output_seconds"] = _spread(firsts)
+    return summary
+
+
+def _spread(values: Sequence[float]) -> dict[str, float] | None:
+    if not values:
+        return None
+    percentiles = {f"p{rank}": float(np.percentile(values, rank)) for rank in (50, 90, 95, 99)}
+    return {"mean": float(np.mean(values)), "variance": float(np.var(values)), **percentiles}
+
+
+def table(summary: dict[str, Any]) -> str:
+    rows: list[tuple[str, Any]] = []
+    for key, value in summary.items():
+        name = key.upper() if key in ("rtf", "wer") else key.replace("_", " ")
+        if key == "error_messages":  # quoted, since a server wrote them
+            rows += [(f"  {count} x", json.dumps(message)) for message, count in value.items()]
+        elif isinstance(value, dict):
+            rows += [(f"{name}, {part}", number) for part, number in value.items()]
+        else:
+            rows.append((name, f"{value:.2%}" if key == "wer" and value is not None else value))
+    shown = (f"{v:.4f}" if isinstance(v, float) else "-" if v is None else v for _, v in rows)
+    return "\n".join(f"{name:<32}{value}" for (name, _), value in zip(rows, shown, strict=True))

@@ -1,0 +1,91 @@
+"""The recordings to send, and the scoring of what comes back."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jiwer
+
+from speechgate.app.files import read_text
+from speechgate.audio import SPEECH_RATE
+from speechgate.audio.decode import AudioError, decode
+from speechgate.core.errors import StartupError
+from speechgate.text.languages import language_code
+
+_UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    seconds: float
+    """Zero for a file that cannot be decoded here. It is sent all the same."""
+    text: str | None = None
+    language: str = "en"
+
+
+def read_samples(paths: Sequence[Path]) -> list[Sample]:
+    """Each path is a recording or a JSONL manifest."""
+    samples: list[Sample] = []
+    for path in paths:
+        manifest = path.suffix.lower() in (".jsonl", ".json", ".ndjson")
+        samples += _read_manifest(path) if manifest else [Sample(path, _duration(path))]
+    if not samples:
+        raise StartupError(f"{paths[0]} lists no recordings")
+    return samples
+
+
+def _read_manifest(path: Path) -> Iterator[Sample]:
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            row = {key.strip().lower(): value for key, value in json.loads(line).items()}
+            audio = path.parent / row["audio_filepath"].strip()
+            text, language = row.get("text"), language_code(row.get("language") or "")
+        except (ValueError, KeyError, AttributeError):
+            raise StartupError(
+                f'Line {number} of {path} is not a JSON object with an "audio_filepath" string'
+            ) from None
+        if not audio.exists():  # perhaps written on Windows
+            audio = path.parent / row["audio_filepath"].strip().replace("\\", "/")
+        yield Sample(audio, _duration(audio), None if text is None else str(text), language or "en")
+
+
+def _duration(path: Path) -> float:
+    """Measured, because a header or a manifest can be wrong."""
+    try:
+        with path.open("rb") as file:
+            return sum(len(block) for block in decode(file)) / SPEECH_RATE
+    except OSError as error:
+        raise StartupError(f"Cannot read {path}: {error.strerror}") from None
+    except AudioError:
+        return 0.0
+
+
+@cache
+def _english() -> Callable[[str], str]:
+    from whisper_normalizer.english import EnglishTextNormalizer
+
+    normalizer: Callable[[str], str] = EnglishTextNormalizer()
+    return normalizer
+
+
+def _words(text: str, language: str) -> str:
+    """Without case or marks. Scripts that have no spaces count by character."""
+    text = unicodedata.normalize("NFKC", text).replace("’", "'").lower()
+    if language == "en" and all(ord(each) < 0x250 or not each.isalpha() for each in text):
+        return " ".join(_english()(text).split())
+    text = "".join(" " if unicodedata.category(each)[0] in "PS" else each for each in text)
+    return " ".join(_UNSPACED.sub(r" \1 ", text).split())
+
+
+def word_errors(sample: Sample, heard: str) -> tuple[int, int]:
+    """The errors in `heard`, and the number of words in the sample's reference."""
+    reference = _words(sample.text or "", sample.language)
+    found = jiwer.process_words(reference, _words(heard, sample.language))
+    return found.substitutions + found.deletions + found.insertions, len(reference.split())

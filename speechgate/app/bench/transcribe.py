@@ -1,0 +1,68 @@
+"""`speechgate bench transcribe`."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from speechgate.app.bench.load import Outcome, ReplyError, check, drive, summarize
+from speechgate.app.bench.samples import Sample, word_errors
+
+
+@dataclass(frozen=True)
+class Transcriber:
+    http: httpx.Client
+    model: str = "whisper-1"
+    language: str | None = None
+    stream: bool = False
+
+    def send(self, sample: Sample) -> Outcome:
+        fields = {"model": self.model, "response_format": "json"}
+        fields |= {"language": self.language} if self.language else {}
+        fields |= {"stream": "true"} if self.stream else {}
+        began = time.perf_counter()
+        with (
+            sample.path.open("rb") as file,
+            self.http.stream(
+                "POST", "audio/transcriptions", data=fields, files={"file": file}
+            ) as reply,
+        ):
+            check(reply)
+            if reply.headers.get("content-type", "").startswith("text/event-stream"):
+                text, first = _read_events(reply, began)
+            else:
+                text, first = json.loads(reply.read())["text"], None
+        return Outcome(time.perf_counter() - began, first, sample.seconds, text)
+
+    def measure(self, samples: Sequence[Sample], clients: int) -> dict[str, Any]:
+        outcomes, wall = drive(self.send, samples, clients)
+        scored = [
+            word_errors(sample, outcome.text)
+            for sample, outcome in zip(samples, outcomes, strict=True)
+            if sample.text is not None and outcome.error is None
+        ]
+        errors, words = sum(e for e, _ in scored), sum(w for _, w in scored)
+        return summarize(outcomes, wall, clients) | {"wer": errors / words if words else None}
+
+
+def _read_events(reply: httpx.Response, began: float) -> tuple[str, float | None]:
+    """The text, and when the first of it came. Servers differ in what their events hold."""
+    text, first = "", None
+    for line in reply.iter_lines():
+        if not line.startswith("data:") or (data := line[5:].strip()) == "[DONE]":
+            continue
+        event = json.loads(data)
+        if event.get("error"):
+            raise ReplyError(f"In the stream: {str(event['error'])[:200]}")
+        if event.get("type") == "transcript.text.done":
+            text = event["text"] or text
+        elif event.get("choices"):  # vLLM
+            text += event["choices"][0]["delta"].get("content") or ""
+        else:
+            text += event.get("delta") or event.get("text") or ""
+        if text and first is None:
+            first = time.perf_counter() - began
+    return text, first

@@ -1,0 +1,32 @@
+"""Mixes a block's channels into one, or keeps them apart. A block has a column for each."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechgate.audio import Floats
+
+
+def mix(block: Floats) -> Floats:
+    """The mean, with channels of opposite polarity turned over so that they do not cancel."""
+    if block.shape[1] == 1:
+        return block[:, 0]
+    likeness, loudness = _compare(block)
+    signs = np.where(likeness[loudness.argmax()] < -0.5, -1, 1)
+    return block @ (signs / len(signs)).astype(np.float32)
+
+
+def copies(block: Floats) -> NDArray[np.bool_]:
+    """Which channels only repeat another, as in dual mono or crosstalk. The louder is kept."""
+    likeness, loudness = _compare(block)
+    order = np.argsort(-loudness, kind="stable")
+    repeats = np.zeros(len(order), bool)
+    repeats[order] = np.tril(np.abs(likeness[np.ix_(order, order)]) > 0.98, -1).any(axis=1)
+    return repeats
+
+
+def _compare(block: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The correlation of each pair of channels, and each channel's loudness."""
+    centred = block - block.mean(axis=0, dtype=np.float64)
+    products = centred.T @ centred
+    loudness = np.sqrt(products.diagonal())
+    return products / np.outer(loudness, loudness).clip(1e-12), loudness

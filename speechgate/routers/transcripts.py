@@ -1,0 +1,94 @@
+"""A transcript in each of OpenAI's shapes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+from fastapi import Response
+
+from speechgate.core.transcription import Segment
+from speechgate.routers.transcription_form import TranscriptionForm
+from speechgate.text.languages import NAMES
+from speechgate.text.subtitles import make_cues, to_srt, to_vtt
+from speechgate.text.words import Word
+
+
+def render(
+    segments: Sequence[Segment], seconds: float, form: TranscriptionForm, translated: bool
+) -> Response:
+    format, text = form.response_format, "".join(segment.text for segment in segments).strip()
+    words = [word for segment in segments for word in segment.words]
+    if format == "text":
+        return Response(text + "\n", media_type="text/plain")
+    if format == "srt":
+        return Response(to_srt(make_cues(words, seconds)), media_type="text/plain")
+    if format == "vtt":
+        return Response(to_vtt(make_cues(words, seconds)), media_type="text/vtt")
+
+    reply: dict[str, Any] = {"text": text}
+    if format == "json" and not translated:
+        reply["languages"] = languages(segments)
+    if form.include:
+        reply["logprobs"] = logprobs(segments)
+    if format == "diarized_json":
+        reply |= {"task": "transcribe", "duration": round(seconds, 3)}
+        reply["segments"] = [spoken_by(form, *numbered) for numbered in enumerate(segments)]
+    if format == "verbose_json":
+        code = "en" if translated else segments[0].heard.language if segments else ""
+        reply |= {
+            "task": "translate" if translated else "transcribe",
+            "language": NAMES.get(code, code or "unknown"),
+            "duration": round(seconds, 3),
+            "segments": [_verbose(*numbered) for numbered in enumerate(segments)],
+        }
+        if "word" in form.timestamp_granularities:
+            reply["words"] = [{"word": word.text.strip(), **_times(word)} for word in words]
+    reply["usage"] = {"type": "duration", "seconds": math.ceil(seconds)}
+    return Response(orjson.dumps(reply), media_type="application/json")
+
+
+def languages(segments: Sequence[Segment]) -> list[dict[str, str]]:
+    return [{"code": code} for code in dict.fromkeys(each.heard.language for each in segments)]
+
+
+def logprobs(segments: Sequence[Segment]) -> list[dict[str, Any]]:
+    return [
+        {
+            "token": token.text.decode(errors="replace"),
+            "logprob": token.logprob,
+            "bytes": [*token.text],
+        }
+        for segment in segments
+        for word in segment.words
+        for token in word.tokens
+    ]
+
+
+def spoken_by(form: TranscriptionForm, number: int, segment: Segment) -> dict[str, Any]:
+    return {
+        "type": "transcript.text.segment",
+        "id": f"seg_{number}",
+        **_times(segment),
+        "text": segment.text.strip(),
+        "speaker": form.speaker(segment.channel),
+    }
+
+
+def _verbose(number: int, segment: Segment) -> dict[str, Any]:
+    heard = segment.heard
+    return {
+        "id": number,
+        "seek": round(segment.window_start * 100),
+        **_times(segment),
+        "text": segment.text,
+        "tokens": [token.id for word in segment.words for token in word.tokens],
+        "temperature": heard.temperature,
+        "avg_logprob": heard.avg_logprob,
+        "compression_ratio": heard.compression_ratio,
+        "no_speech_prob": heard.no_speech_prob,
+    }
+
+
+def _times(timed: Word | Segment) -> dict[str, float]:
+    return {"start": round(timed.start, 3), "end": round(timed.end, 3)}

@@ -10,6 +10,7 @@ import uvicorn
 
 from speechgate.app import models
 from speechgate.app.asgi import create_app, create_gateway
+from speechgate.app.memory import release_free_memory, tune_allocator
 from speechgate.app.settings import Settings
 from speechgate.core.errors import StartupError
 from speechgate.engines.cores import usable_cores
@@ -22,6 +23,7 @@ def serve(settings: Settings) -> None:
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     cores = usable_cores()
+    tune_allocator(cores)
     gateway = create_gateway(settings, cores)
     config = uvicorn.Config(
         create_app(settings, gateway),
@@ -35,6 +37,7 @@ def serve(settings: Settings) -> None:
     def load() -> None:
         try:
             models.load(gateway, models.pull(settings, cores))
+            release_free_memory()  # what loading and converting left behind
             log.info("Ready on %s (OpenAI base URL: %s/v1)", url, url)
         except Exception as error:
             failures.append(error)

@@ -29,7 +29,9 @@ def recording(clips: Sequence[Sample], seconds: float, path: Path) -> Sample:
     texts, length = [], 0.0
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, 16_000, 0, "NONE", ""))
-        for clip in itertools.takewhile(lambda _: length < seconds, itertools.cycle(clips)):
+        for clip in itertools.cycle(clips):
+            if length >= seconds:
+                break
             file.writeframes((decode_audio(str(clip.path)) * 32767).astype("<i2").tobytes())
             texts.append(clip.text)
             length += clip.seconds
@@ -76,7 +78,7 @@ def main() -> None:
         text, seconds = timed(lambda: stock_text(stock, long))
         print(
             f"{args.model}, {long.seconds:.0f} s: {long.seconds / ours.latency:.1f}x real time, "
-            f"{seconds / ours.latency:.2f}x batched stock; {compare_wer([long], [ours.text], [text])}"
+            f"{seconds / ours.latency:.2f}x batched; {compare_wer([long], [ours.text], [text])}"
         )
         if args.hours:
             longer = gateway.send(recording(clips, args.hours * 3600, Path(folder, "longer.wav")))
@@ -86,9 +88,7 @@ def main() -> None:
             )
         waits = latencies_beside(gateway, long, short)
         p50, p95 = np.percentile(waits, [50, 95])
-        print(
-            f"{short.seconds:.1f} s clip beside it: p50 {p50:.2f} s, p95 {p95:.2f} s of {len(waits)}"
-        )
+        print(f"{short.seconds:.1f} s beside it: p50 {p50:.2f} s, p95 {p95:.2f} s of {len(waits)}")
         idle = max(seconds_to_idle(server, long, patience) for patience in (2, 3, 4, 5, 6))
         print(f"idle after a hang-up: {idle:.1f} s, the longest of 5")
 

@@ -1,10 +1,18 @@
 import io
+import json
 import re
 import wave
+from fractions import Fraction
 
 import av
 import jiwer
 import numpy as np
+
+from speechgate.audio.windows import Window
+from speechgate.core.engine import Clip, Listening
+from speechgate.engines.devices import Device
+from speechgate.engines.whisper.engine import Whisper, WhisperOptions
+from speechgate.engines.whisper.files import prepare
 
 
 def words(text):
@@ -42,3 +50,33 @@ def error_of(reply, status):
     error = reply.json()["error"]
     assert error.keys() == {"message", "type", "param", "code"}
     return error
+
+
+def manifest(folder):
+    rows = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
+    return [row | {"path": folder / row["audio_filepath"]} for row in rows]
+
+
+def load_whisper(model, onnx=True, **options):
+    device = Device(2)
+    return Whisper(prepare(str(model), device, None, onnx), device, WhisperOptions(**options))
+
+
+def clip_of(samples, languages=("en",), speech=1.0, **listening):
+    window = Window(0, samples, np.full(-(-len(samples) // 512), speech, np.float32))
+    return Clip(window, Listening(tuple(languages), **listening))
+
+
+def encode(samples, container, codec, rate=16_000, start=0.0, title=None):
+    """A file of mono samples whose first is at `start` seconds; any such file has a picture too."""
+    with av.open(buffer := io.BytesIO(), "w", container) as file:
+        if title:
+            file.metadata["title"] = title
+        video = file.add_stream("mpeg4", 1, width=16, height=16) if start else None
+        audio = file.add_stream(codec, rate, layout="mono")
+        if video:
+            file.mux(video.encode(av.VideoFrame(16, 16, "yuv420p")) + video.encode(None))
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.rate, frame.pts, frame.time_base = 16_000, int(start * 16_000), Fraction(1, 16_000)
+        file.mux(audio.encode(frame) + audio.encode(None))
+    return buffer.getvalue()

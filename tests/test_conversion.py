@@ -16,25 +16,23 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-from speechgate.core.engine import Clip
 from speechgate.engines.cache import converted
 from speechgate.engines.devices import Device
 from speechgate.engines.torch_file import read_torch_file
-from speechgate.engines.whisper.engine import Whisper
+from speechgate.engines.whisper.convert import convert
 from speechgate.engines.whisper.files import prepare
-from tests.helpers import samples_of
+from tests.helpers import clip_of, load_whisper, samples_of
 from tests.server import environment, wait_for
 
 pytestmark = pytest.mark.usefixtures("cache_home")
 
 
-def load(folder):
-    device = Device(2)
-    return Whisper(prepare(str(folder), device, None), device, False, None)
+BOTH_RUNTIMES = pytest.mark.parametrize("onnx", [False, True], ids=["ctranslate2", "onnx"])
 
 
-def hear(folder, spoken):
-    return load(folder).run([Clip(samples_of(spoken))])[0]
+def hear(folder, spoken, onnx=False):
+    engine = load_whisper(folder, onnx)
+    return engine.run([clip_of(samples_of(spoken), engine.languages)])[0]
 
 
 @pytest.fixture
@@ -100,10 +98,9 @@ def test_a_pickle_cannot_run_code(tmp_path):
         read_torch_file(tmp_path / "pytorch_model.bin")
 
 
-def test_a_ctranslate2_folder_is_used_as_it_is(tmp_path, whisper_tiny, spoken):
+@BOTH_RUNTIMES
+def test_a_ctranslate2_folder_is_used_as_it_is(tmp_path, whisper_tiny, spoken, onnx):
     """Laid out like Systran's repositories: 16-bit weights and a vocabulary.txt."""
-    from speechgate.engines.whisper.convert import convert
-
     folder = tmp_path / "faster-whisper-tiny"
     folder.mkdir()
     convert(whisper_tiny, folder, "float16")
@@ -111,10 +108,11 @@ def test_a_ctranslate2_folder_is_used_as_it_is(tmp_path, whisper_tiny, spoken):
     (folder / "vocabulary.txt").write_text("".join(f"{token}\n" for token in tokens))
     (folder / "vocabulary.json").unlink()
     assert prepare(str(folder), Device(2), None).folder == folder
-    assert "over the" in hear(folder, spoken).text
+    assert "over the" in hear(folder, spoken, onnx).text
 
 
-def test_a_checkpoint_shaped_like_large_v3_runs(copy, spoken):
+@BOTH_RUNTIMES
+def test_a_checkpoint_shaped_like_large_v3_runs(copy, spoken, onnx):
     """128 mel bins, and a hundredth language that moves every later token up by one."""
     folder, tensors = copy
     random = np.random.default_rng(0)
@@ -138,12 +136,13 @@ def test_a_checkpoint_shaped_like_large_v3_runs(copy, spoken):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     assert Tokenizer.from_file(str(folder / "tokenizer.json")).token_to_id("<|yue|>") == 50358
 
-    engine = load(folder)
-    assert (len(engine.languages), engine.languages[-1]) == (100, "yue")
+    engine = load_whisper(folder, onnx)
+    assert (len(engine.languages), "yue" in engine.languages) == (100, True)
+    assert not engine.translates  # with four decoder layers, it is shaped like turbo
     samples = samples_of(spoken)
-    detected, told = engine.run([Clip(samples), Clip(samples, language="yue")])
+    detected, told = engine.run([clip_of(samples, engine.languages), clip_of(samples, ["yue"])])
     assert (detected.language in engine.languages, told.language) == (True, "yue")
-    assert told.tokens
+    assert told.avg_logprob < 0
     written = prepare(str(folder), Device(2), None).folder
     vocabulary = json.loads((written / "vocabulary.json").read_text())
     assert (len(vocabulary), vocabulary[50364], vocabulary[-1]) == (

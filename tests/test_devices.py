@@ -140,7 +140,8 @@ def test_large_v3_is_the_default_only_with_six_gigabytes_free():
     ],
 )
 def test_precision_follows_the_card_and_its_memory(tmp_path, device, precision):
-    (tmp_path / "tokenizer.json").touch()
+    for name in ("tokenizer.json", "config.json"):
+        (tmp_path / name).write_text("{}")
     (tmp_path / "model.bin").touch()
     os.truncate(tmp_path / "model.bin", 3 * 10**9)  # large-v3's size, as a sparse file
     assert whisper_files.prepare(str(tmp_path), device, None).precision == precision

@@ -7,7 +7,7 @@ import pytest
 
 from speechgate.core.engine import Engine
 from speechgate.core.registry import Record
-from speechgate.core.scheduler import Scheduler
+from speechgate.core.scheduler import BATCH_SECONDS, Scheduler
 
 
 class Gated(Engine):
@@ -87,7 +87,7 @@ async def test_a_batch_is_bounded_by_the_time_its_engine_has_been_taking(schedul
     await occupy(scheduler, engine)
     for index in range(8):
         scheduler.submit(engine, f"a{index}", request())
-    clock.now += 0.4
+    clock.now += 0.4 * BATCH_SECONDS
     assert await engine.step() == ["a0", "a1"]
     engine.gate.release(10)
 

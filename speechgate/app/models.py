@@ -94,7 +94,8 @@ def _explained(task: Task, settings: ModelSettings) -> Iterator[None]:
 
 
 def _whisper(settings: SttSettings, device: Device) -> _Loader:
-    files = whisper_files.prepare(settings.model, device, settings.precision)
+    onnx = settings.runtime == "auto" and settings.beam_size == 1
+    files = whisper_files.prepare(settings.model, device, settings.precision, onnx)
     options = whisper.WhisperOptions(
         settings.short_windows, settings.beam_size, settings.batch_size, settings.languages
     )

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -86,6 +86,7 @@ class SttSettings(ModelSettings):
     batch_size: PositiveInt | None = None
     short_windows: bool | None = None
     beam_size: Annotated[int, Field(ge=1, le=16)] = 1
+    runtime: Literal["auto", "ctranslate2"] = "auto"
     languages: list[Name] = []
 
 

@@ -9,6 +9,7 @@ from typing import BinaryIO, cast
 import av
 import numpy as np
 from av.container import InputContainer
+from av.format import Flags
 
 from speechgate.audio import SPEECH_RATE, Floats
 
@@ -65,7 +66,10 @@ def decode(file: BinaryIO, raw: bool = False) -> Iterator[Floats]:
             container_options=options,
             metadata_errors="ignore",
         ) as container:
-            frames = _fill_gaps(_frames(container), (container.start_time or 0) / av.time_base)
+            frames = _frames(container)
+            # A bare stream such as MP3 has no clock: its timestamps are FFmpeg's guesses.
+            if not container.format.flags & cast(int, Flags.generic_index.value):
+                frames = _fill_gaps(frames, (container.start_time or 0) / av.time_base)
             # Joined files and broadcasts change their rate or channels on the way.
             for _, alike in groupby(frames, lambda f: (f.rate, f.layout.name, f.format.name)):
                 yield from _resample(alike)
@@ -104,7 +108,6 @@ def _fill_gaps(frames: Iterator[av.AudioFrame], expected: float) -> Iterator[av.
             for done in range(0, missing, frame.rate):
                 yield _silence(frame, min(frame.rate, missing - done))
         expected += (gap if abs(gap) > _SMALLEST_GAP else 0) + frame.samples / frame.rate
-        frame.pts = None
         yield frame
 
 
@@ -118,8 +121,10 @@ def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:
 def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
     resampler = av.AudioResampler("flt", rate=SPEECH_RATE, frame_size=_BLOCK_SECONDS * SPEECH_RATE)
     for frame in chain(frames, [None]):
-        if frame and frame.samples > 60 * frame.rate:  # would swell to gigabytes at 16 kHz
-            raise AudioError(f"has a sample rate of {frame.rate} Hz, too low to hold speech.")
+        if frame:
+            frame.pts = None
+            if frame.samples > 60 * frame.rate:  # would swell to gigabytes at 16 kHz
+                raise AudioError(f"has a sample rate of {frame.rate} Hz, too low to hold speech.")
         for block in resampler.resample(frame):
             samples = block.to_ndarray().reshape(block.samples, -1).astype(np.float32, copy=False)
             yield np.nan_to_num(samples, posinf=0, neginf=0)

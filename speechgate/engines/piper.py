@@ -14,6 +14,7 @@ from speechgate.core.errors import StartupError
 from speechgate.engines.checkpoint import read_json
 from speechgate.engines.devices import Device
 from speechgate.engines.hub import fetch
+from speechgate.engines.onnx_session import cpu_session, session_options
 
 REPOSITORY = "rhasspy/piper-voices"
 DEFAULT_VOICES = ("en_US-ljspeech-medium", "en_US-john-medium")
@@ -95,21 +96,14 @@ class _NoCudaError(Exception):
 def _session(file: Path, device: Device) -> Any:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = device.threads
-    options.log_severity_level = 3
-    # Sentences differ in length, so buffers kept from one would only hold memory.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    # Idle workers that spin would take cores from the engine that runs next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     if not device.gpu:
-        return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        return cpu_session(file, device.threads)
     fix = "install onnxruntime-gpu in place of onnxruntime, as docs/gpu.md shows"
     if _CUDA not in onnxruntime.get_available_providers():
         raise _NoCudaError(f"Piper's ONNX Runtime is built without CUDA; {fix}")
     onnxruntime.preload_dlls()
     provider = (_CUDA, {"device_id": device.index, "cudnn_conv_algo_search": "HEURISTIC"})
-    session = onnxruntime.InferenceSession(file, options, [provider])
+    session = onnxruntime.InferenceSession(file, session_options(device.threads), [provider])
     if _CUDA not in session.get_providers():  # it falls back to the CPU without raising
         raise _NoCudaError(f"Piper's ONNX Runtime cannot load CUDA 12 and cuDNN 9; {fix}")
     return session

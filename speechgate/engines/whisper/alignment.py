@@ -1,38 +1,28 @@
-"""Word times, from the path that CTranslate2 finds through the decoder's attention."""
+"""Word times, from the path through the decoder's attention."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio import SPEECH_RATE
 from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window
 from speechgate.core.engine import Clip, Heard
+from speechgate.engines.whisper.network import STEP, Aligned
 from speechgate.engines.whisper.vocabulary import Vocabulary
 from speechgate.text.words import Token, Word
 
-_STEP = 0.02
-"""Seconds to a position of the encoder."""
 _QUIET = 0.03
 """A step is silent below this share of the window's loud level: 30 dB down."""
 
 
-def token_edges(alignment: Any) -> Floats:
-    """When each token starts, and then when the last one ends."""
-    tokens, steps = np.array(alignment.alignments).T
-    firsts = np.searchsorted(tokens, range(len(alignment.text_token_probs) + 1))
-    return np.asarray(np.append(steps, steps[-1])[firsts] * _STEP, np.float32)
-
-
-def timed_words(vocabulary: Vocabulary, clip: Clip, heard: Heard, alignment: Any) -> list[Word]:
+def timed_words(vocabulary: Vocabulary, clip: Clip, heard: Heard, aligned: Aligned) -> list[Word]:
     tokens = [
         Token(token, vocabulary.spelling(token), math.log(max(p, 1e-30)))
-        for token, p in zip(heard.tokens, alignment.text_token_probs, strict=True)
+        for token, p in zip(heard.tokens, aligned.probabilities, strict=True)
     ]
-    edges = np.rint(token_edges(alignment) / _STEP).astype(int).tolist()
-    sounding, last = _sounding(clip.window), clip.window.seconds
+    edges, sounding, last = aligned.edges, _sounding(clip.window), clip.window.seconds
     words, at = [], 0
     for run in vocabulary.words(heard.tokens, "en" if clip.listening.translate else heard.language):
         # A mark has no sound, so the path gives it the pause that follows the word.
@@ -41,7 +31,7 @@ def timed_words(vocabulary: Vocabulary, clip: Clip, heard: Heard, alignment: Any
         # The path leaves no gaps, so silence at either end of a word is really a pause.
         if len(loud := np.flatnonzero(sounding[start:end])):
             start, end = start + int(loud[0]), start + int(loud[-1]) + 1
-        times = min(start * _STEP, last), min(end * _STEP, last)
+        times = min(start * STEP, last), min(end * STEP, last)
         words.append(Word(vocabulary.text(run), *times, tokens[at : at + len(run)]))
         at += len(run)
     return words
@@ -49,7 +39,7 @@ def timed_words(vocabulary: Vocabulary, clip: Clip, heard: Heard, alignment: Any
 
 def _sounding(window: Window) -> NDArray[np.bool_]:
     """For each step: it is not silent, and there is some hint of a voice within 0.1 s."""
-    size = int(_STEP * SPEECH_RATE)
+    size = int(STEP * SPEECH_RATE)
     levels = np.pad(window.samples, (0, -len(window.samples) % size)).reshape(-1, size).std(axis=1)
     voice = np.convolve(window.speech >= 0.1, np.ones(7))[3:] > 0
     loud = levels > _QUIET * np.percentile(levels, 95)

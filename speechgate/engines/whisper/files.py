@@ -10,6 +10,7 @@ from speechgate.engines.checkpoint import read_json, weight_files
 from speechgate.engines.devices import GIB, Device, storage_for
 from speechgate.engines.hub import fetch_checkpoint
 from speechgate.engines.whisper.convert import convert
+from speechgate.engines.whisper.onnx_export import export
 
 # These models carry the multilingual vocabulary, so only their names tell what they cannot do.
 _DISTILLED = re.compile(r"distil-(whisper-)?large-v[\d.]+(-ct2)?/?$", re.IGNORECASE)
@@ -20,6 +21,7 @@ _MEASURED = re.compile(r"^(openai/|Systran/faster-)whisper-(base|small)$")
 @dataclass(frozen=True)
 class WhisperFiles:
     folder: Path
+    onnx: Path | None
     precision: str
     measured: bool
     """Its accuracy with short windows has been measured."""
@@ -33,7 +35,8 @@ def default_model(device: Device) -> str:
     return "openai/whisper-small"
 
 
-def prepare(model: str, device: Device, precision: str | None) -> WhisperFiles:
+def prepare(model: str, device: Device, precision: str | None, onnx: bool = False) -> WhisperFiles:
+    """`onnx` also exports it for ONNX Runtime, if it is to run in int8 on a CPU."""
     source = fetch_checkpoint(model, "config.json", "vocab*")
     ready = source / "model.bin"
     size = sum(file.stat().st_size for file in (weight_files(source) or [ready]) if file.is_file())
@@ -53,8 +56,10 @@ def prepare(model: str, device: Device, precision: str | None) -> WhisperFiles:
     else:
         storage = storage_for(precision)
         folder = converted(source, f"whisper-{storage}", lambda to: convert(source, to, storage))
+    onnx = onnx and not device.gpu and precision.startswith("int8")
     return WhisperFiles(
         folder,
+        converted(source, "whisper-onnx", lambda to: export(folder, to)) if onnx else None,
         precision,
         measured=bool(_MEASURED.search(model)),
         english_only=bool(_DISTILLED.search(model)),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio import SPEECH_RATE
 from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window
 from speechgate.core.engine import Clip, Heard
@@ -26,8 +26,10 @@ def compression_ratio(text: str) -> float:
 def judge(clip: Clip, heard: Heard, short_window: bool, ran_on: bool) -> Heard:
     """`ran_on`: the decoder was stopped at more tokens than the clip has time for."""
     unsure = heard.avg_logprob < -1
-    # Music can fool the voice detector or Whisper, but seldom both at once.
-    doubted = _voiced(clip.window) < 0.5 and (unsure or heard.no_speech_prob > 0.6)
+    # Music can fool the voice detector or Whisper, but seldom both at once. Whisper is also
+    # unsure of a lone word, so that counts only where the detector has little faith.
+    voiced = _voiced(clip.window)
+    doubted = (voiced < 1 / 2 and heard.no_speech_prob > 0.6) or (voiced < 1 / 3 and unsure)
     if doubted or not any(each.isalnum() for each in heard.text):
         return replace(heard, text="", tokens=())
     if len(heard.tokens) >= MAX_OUTPUT and clip.window.seconds > _SPLITTABLE:
@@ -53,7 +55,7 @@ def may_skip(clip: Clip) -> bool:
     return clip.window.seconds > _SPLITTABLE and not clip.listening.translate
 
 
-def find_skip(window: Window, edges: Floats) -> float | None:
+def find_skip(window: Window, edges: Sequence[float]) -> float | None:
     """When the speech starts that Whisper passed over, as it may at a change of speaker.
 
     `edges` are the times between tokens. What was skipped is laid on a single token.
@@ -61,7 +63,7 @@ def find_skip(window: Window, edges: Floats) -> float | None:
     frame_ends = np.arange(1, len(window.speech) + 1) * FRAME / SPEECH_RATE
     spoken = np.cumsum(window.speech >= 0.5) * FRAME / SPEECH_RATE
     spans = np.diff(np.interp([*edges, window.seconds], frame_ends, spoken))
-    return float(edges[spans.argmax()]) if spans.max() > _LONGEST_TOKEN else None
+    return edges[int(spans.argmax())] if spans.max() > _LONGEST_TOKEN else None
 
 
 def _voiced(window: Window) -> float:

@@ -12,6 +12,7 @@ from speechgate.text.languages import UNSPACED
 MAX_OUTPUT = 224
 """Half of the decoder's 448 positions. The prompt gets the other half."""
 _MAX_CONTEXT = MAX_OUTPUT - 5
+_ENGLISH_ONLY_END = 50256
 
 # Byte-level BPE writes each byte as a printable character: itself, or the next from U+0100 on.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -20,22 +21,26 @@ _BYTES = {chr(b): b for b in _PRINTABLE} | {chr(256 + i): b for i, b in enumerat
 
 
 class Vocabulary:
-    def __init__(self, folder: Path, multilingual: bool) -> None:
+    def __init__(self, folder: Path) -> None:
         from faster_whisper.tokenizer import Tokenizer as WhisperTokenizer
 
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._special = special = WhisperTokenizer(self._tokenizer, multilingual=False)
-        self._multilingual = multilingual
-        self.suppressed = [*special.non_speech_tokens, *range(special.sot, special.timestamp_begin)]
-        ids = range(special.sot + 1, special.translate) if multilingual else ()
-        self.languages = sorted(self._tokenizer.id_to_token(each)[2:-2] for each in ids) or ["en"]
+        self.start: int = special.sot
+        self.end: int = special.eot
+        self.no_speech: int = special.no_speech
+        self.no_timestamps: int = special.no_timestamps
+        self.suppressed = [*special.non_speech_tokens, *range(self.start, self.no_timestamps + 1)]
+        self.never_first = [*special.encode(" "), self.end]
+        ids = range(self.start + 1, special.translate) if self.end != _ENGLISH_ONLY_END else ()
+        self.language_tokens = {self._tokenizer.id_to_token(each)[2:-2]: each for each in ids}
+        """Empty for an English-only model."""
 
-    def task(self, language: str, translate: bool) -> list[int]:
-        special = self._special
-        if not self._multilingual:
-            return [special.sot]
-        task = special.translate if translate else special.transcribe
-        return [special.sot, self._tokenizer.token_to_id(f"<|{language}|>"), task]
+    def task(self, language: str, translate: bool) -> tuple[int, ...]:
+        if not self.language_tokens:
+            return (self.start,)
+        task = self._special.translate if translate else self._special.transcribe
+        return self.start, self.language_tokens[language], task
 
     def prompt(self, listening: Listening, language: str) -> list[int]:
         """Keywords and the end of the prompt share one budget, which leaves room for output."""
@@ -44,10 +49,10 @@ class Vocabulary:
         keywords = keywords[: max(_MAX_CONTEXT // 2, _MAX_CONTEXT - len(previous))]
         context = keywords + previous[max(0, len(previous) + len(keywords) - _MAX_CONTEXT) :]
         start = [self._special.sot_prev, *context] if context else []
-        return [*start, *self.task(language, listening.translate), self._special.no_timestamps]
+        return [*start, *self.task(language, listening.translate), self.no_timestamps]
 
     def spoken(self, tokens: Sequence[int]) -> list[int]:
-        return [token for token in tokens if token < self._special.eot]
+        return [token for token in tokens if token < self.end]
 
     def spelling(self, token: int) -> bytes:
         return bytes(_BYTES[each] for each in self._tokenizer.id_to_token(token))

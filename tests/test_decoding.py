@@ -1,0 +1,131 @@
+"""Uploads as people really have them, decoded without a model."""
+
+import io
+import random
+import socket
+import struct
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from speechgate.audio import channels
+from speechgate.audio.decode import AudioError, decode
+from speechgate.audio.reader import Recording, WindowReader
+from tests.helpers import encode, manifest, samples_of, silence, wav
+
+TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(32_000) / 16_000)).astype(np.float32)
+
+
+def decoded(content):
+    return np.concatenate([silence(0), *map(channels.mix, decode(io.BytesIO(content)))])
+
+
+def windows_of(content, max_seconds=3600):
+    reader, windows = WindowReader(Recording(io.BytesIO(content)), max_seconds), []
+    while not reader.finished:
+        windows += reader.read()
+    return windows
+
+
+def test_every_collected_file_decodes_to_its_length_or_names_its_codec(data):
+    refused = []
+    for row in manifest(data / "formats") + manifest(data / "wild"):
+        try:
+            seconds = len(decoded(row["path"].read_bytes())) / 16_000
+        except AudioError as error:
+            refused.append(str(error).split(" of ")[1].split(",")[0])
+        else:
+            assert seconds == pytest.approx(row.get("duration") or seconds, abs=0.1), row["path"]
+    assert sorted(refused) == [
+        *("36-bit PCM", "45-bit PCM", "53-bit PCM"),
+        *("big-endian 32-bit PCM", "big-endian 32-bit float PCM"),
+    ]
+
+
+def test_damaged_files_are_decoded_or_refused_and_never_crash():
+    chance, outcomes = random.Random(0), set()
+    kinds = [("wav", "pcm_s16le"), ("mp3", "mp3"), ("ipod", "aac"), ("webm", "libopus")]
+    for whole in (encode(TONE, *kind) for kind in [*kinds, ("flac", "flac")]):
+        for _ in range(60):
+            content = bytearray(whole[: chance.choice([len(whole), chance.randrange(len(whole))])])
+            for _ in range(3):
+                if content:
+                    content[chance.randrange(min(len(content), 200))] = chance.randrange(256)
+            try:
+                outcomes.add(np.isfinite(decoded(bytes(content))).all())
+            except AudioError:
+                outcomes.add("refused")
+    assert outcomes == {True, "refused"}
+
+
+def test_an_m4a_with_its_index_at_the_end_decodes():
+    content = encode(np.tile(TONE, 30), "ipod", "aac")
+    assert content.index(b"moov") > content.index(b"mdat") + 100_000
+    assert len(decoded(content)) == pytest.approx(30 * len(TONE), abs=2000)
+
+
+@pytest.mark.parametrize("size", [0, 0xFFFFFFFF, 0x7FFFFFFF])
+def test_a_wav_with_a_streaming_header_decodes_whole(size):
+    content = bytearray(wav(TONE))
+    content[4:8] = content[40:44] = struct.pack("<I", size)
+    assert np.array_equal(decoded(bytes(content)), decoded(wav(TONE)))
+
+
+def test_tags_in_a_broken_encoding_are_harmless():
+    content = encode(TONE, "wav", "pcm_s16le", title="cafX").replace(b"cafX", b"caf\xe9")
+    assert len(decoded(content)) == len(TONE)
+
+
+@pytest.mark.parametrize("gains", [[1, -1], [1, 1, -1, -1], [1] * 8, [1, -1] * 12])
+def test_channels_are_mixed_without_cancelling(gains):
+    assert decoded(wav(np.outer(TONE, gains))).std() == pytest.approx(TONE.std(), rel=0.01)
+
+
+def test_a_track_that_starts_after_the_picture_keeps_its_place():
+    samples = decoded(encode(TONE, "matroska", "flac", start=4.9))
+    assert np.flatnonzero(np.abs(samples) > 0.1)[0] / 16_000 == pytest.approx(4.9, abs=0.01)
+
+
+def test_joined_files_may_change_rate():
+    content = encode(TONE, "adts", "aac", 16_000) + encode(TONE, "adts", "aac", 44_100)
+    assert len(decoded(content)) / 16_000 == pytest.approx(4, abs=0.3)
+
+
+def test_a_playlist_opens_no_other_file_or_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private.mp3").write_bytes(encode(TONE, "mp3", "mp3"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/a.mp3"
+        hls = "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"
+        for target in ("private.mp3", f"file:{tmp_path}/private.mp3", url):
+            for playlist in (f"ffconcat version 1.0\nfile '{target}'\n", hls.format(target)):
+                with pytest.raises(AudioError):
+                    decoded(playlist.encode())
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_decoded_length_is_limited_as_well_as_bytes():
+    with pytest.raises(AudioError, match="max_audio_seconds"):
+        windows_of(encode(silence(120), "flac", "flac"), max_seconds=60)
+
+
+def test_windows_tile_unbroken_speech_and_are_cut_in_pauses(spoken):
+    samples = samples_of(spoken)
+    whole = decoded(wav(np.tile(np.append(samples, silence(0.4)), 40)))
+    windows = windows_of(wav(whole))
+    assert len(windows) > 3
+    for window, following in pairwise(windows):
+        assert window.seconds <= 30
+        assert window.start + window.seconds == pytest.approx(following.start)
+        assert np.abs(following.samples[:512]).max() < 0.02
+        first = round(following.start * 16_000)
+        assert following.samples == pytest.approx(whole[first:][: len(following.samples)], abs=1e-4)
+
+
+def test_no_window_holds_only_the_silence_after_the_last_word(spoken):
+    [window] = windows_of(wav(np.concatenate([silence(20), samples_of(spoken), silence(12)])))
+    assert window.start == pytest.approx(19.5, abs=0.3)
+    assert window.seconds < 5

@@ -4,6 +4,7 @@ import openai
 import pytest
 
 from speechgate.engines.hub import fetch_checkpoint
+from tests.helpers import stock_speech
 from tests.server import DATA, serve
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
@@ -22,12 +23,9 @@ def client(server):
 
 
 @pytest.fixture(scope="session")
-def spoken(client):
-    """A WAV file of SENTENCE. Piper samples randomly, so tests allow a word to be misheard."""
-    reply = client.audio.speech.create(
-        model="tts-1", voice="ash", input=SENTENCE, response_format="wav"
-    )
-    return reply.content
+def spoken():
+    """A WAV file of SENTENCE, the same on every run."""
+    return stock_speech(SENTENCE)
 
 
 @pytest.fixture(scope="session")

@@ -7,10 +7,12 @@ from fractions import Fraction
 import av
 import jiwer
 import numpy as np
+from piper import PiperVoice, SynthesisConfig
 
 from speechgate.audio.windows import Window
 from speechgate.core.engine import Clip, Listening
 from speechgate.engines.devices import Device
+from speechgate.engines.piper import REPOSITORY, fetch_voices
 from speechgate.engines.whisper.engine import Whisper, WhisperOptions
 from speechgate.engines.whisper.files import prepare
 
@@ -37,6 +39,14 @@ def wav(samples, rate=16_000):
         file.setparams((1 if samples.ndim == 1 else samples.shape[1], 2, rate, 0, "NONE", ""))
         file.writeframes((np.clip(samples, -1, 1) * 32767).astype("<i2").tobytes())
     return buffer.getvalue()
+
+
+def stock_speech(text):
+    """A WAV file from the Piper library, with its random sampling turned off."""
+    [file] = fetch_voices(REPOSITORY, ["en_US-john-medium"]).values()
+    steady = SynthesisConfig(noise_scale=0, noise_w_scale=0, volume=0.8)
+    [chunk] = PiperVoice.load(file).synthesize(text, steady)
+    return wav(np.append(chunk.audio_float_array, silence(0.2)), chunk.sample_rate)
 
 
 def silence(seconds, rate=16_000):

@@ -11,7 +11,17 @@ import openai
 import pytest
 
 from tests.conftest import SENTENCE
-from tests.helpers import encode, error_of, manifest, samples_of, silence, wav, wer, words
+from tests.helpers import (
+    encode,
+    error_of,
+    manifest,
+    samples_of,
+    silence,
+    stock_speech,
+    wav,
+    wer,
+    words,
+)
 from tests.server import run, wait_for
 
 ROUTE = "/v1/audio/transcriptions"
@@ -183,7 +193,8 @@ def test_options_that_cannot_be_honoured_are_refused(server, spoken, fields, par
 
 
 def test_a_chunking_strategy_moves_the_cuts(transcribe, speech):
-    file = wav(np.concatenate([speech, silence(1.5), speech]))
+    other = samples_of(stock_speech("We will stay at home."))
+    file = wav(np.concatenate([speech, silence(1.5), other]))
     eager = {"type": "server_vad", "silence_duration_ms": 800}
     for strategy, windows in (("auto", 1), (eager, 2)):
         segments = transcribe(file, chunking_strategy=strategy, **TIMED).segments

@@ -49,9 +49,29 @@ def test_both_runtimes_hear_the_same_words_at_the_same_times(engine, spoken):
 
 def test_beam_search_and_sampling_work(engine, spoken):
     clip = clip_of(samples_of(spoken))
-    assert wer(SENTENCE, load_whisper(BASE, False, beam_size=5).run([clip])[0].text) < 0.25
+    for onnx in (True, False):
+        assert wer(SENTENCE, load_whisper(BASE, onnx, beam_size=5).run([clip])[0].text) < 0.25
     hot = engine.run([clip_of(samples_of(spoken), temperature=1)] * 8)
     assert len({heard.text for heard in hot}) > 1
+
+
+def test_a_beam_finds_a_likelier_text_and_is_the_default_outside_english(engine, data):
+    paths = sorted((data / "multilingual").glob("fleurs-fr-00[2-5].ogg"))
+    clips = [clip_of(samples_of(path.read_bytes()), ["fr"]) for path in paths]
+
+    def likelihood(model):
+        return np.mean([model.run([clip])[0].avg_logprob for clip in clips])
+
+    searched = likelihood(engine)
+    assert searched > likelihood(load_whisper(BASE, beam_size=1))
+    assert searched == pytest.approx(likelihood(load_whisper(BASE, onnx=False)), abs=0.05)
+
+
+def test_a_clip_is_decoded_alike_whatever_language_shares_its_batch(engine, spoken):
+    clips = [clip_of(samples_of(spoken), [language]) for language in ("en", "de")]
+    assert [heard.tokens for heard in engine.run(clips)] == [
+        engine.run([clip])[0].tokens for clip in clips
+    ]
 
 
 def test_short_windows_are_for_measured_models_and_can_be_set(engine):

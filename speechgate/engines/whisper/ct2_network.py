@@ -1,4 +1,4 @@
-"""Whisper's network on CTranslate2, which serves GPUs, beam search and every precision."""
+"""Whisper's network on CTranslate2, which serves GPUs and every precision."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,13 +12,11 @@ from speechgate.engines.whisper.vocabulary import Vocabulary
 
 
 class Ct2Network:
-    def __init__(
-        self, folder: Path, vocabulary: Vocabulary, options: dict[str, Any], beam_size: int
-    ) -> None:
+    def __init__(self, folder: Path, vocabulary: Vocabulary, options: dict[str, Any]) -> None:
         import ctranslate2
 
         self._model = ctranslate2.models.Whisper(str(folder), **options)
-        self._vocabulary, self._beam_size = vocabulary, beam_size
+        self._vocabulary = vocabulary
         self.mel_bins: int = self._model.n_mels
 
     def encode(self, features: Floats) -> Any:
@@ -31,12 +29,12 @@ class Ct2Network:
         return [{token[2:-2]: probability for token, probability in row} for row in rows]
 
     def generate(
-        self, encoded: Any, prompts: Sequence[list[int]], limit: int, temperature: float
+        self, encoded: Any, prompts: Sequence[list[int]], limit: int, temperature: float, beams: int
     ) -> list[Generated]:
         results = self._model.generate(
             encoded,
             prompts,
-            beam_size=1 if temperature else self._beam_size,
+            beam_size=beams,
             # It stops at half of max_length, or at what the prompt leaves of it.
             max_length=limit + max(limit, len(prompts[0])),
             return_scores=True,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from speechgate.engines.whisper.vocabulary import MAX_OUTPUT, Vocabulary
 from speechgate.text.languages import language_code
 
 FULL_WINDOW = 30
+_BEAMS = 3
 _TOKENS_A_SECOND = 15
 """More than anyone speaks in languages that Whisper has whole-word tokens for."""
 
@@ -31,7 +33,8 @@ _TOKENS_A_SECOND = 15
 class WhisperOptions:
     short_windows: bool | None = None
     """None: on a CPU, for the models that have been measured with them."""
-    beam_size: int = 1
+    beam_size: int | None = None
+    """None: greedy for English, where a beam gains nothing measurable, and a beam otherwise."""
     batch_size: int | None = None
     languages: Sequence[str] = ()
 
@@ -46,9 +49,9 @@ class Whisper(Recognizer):
             self._network = OnnxNetwork(files.onnx, vocabulary, device.threads)
         else:
             placement = device.ctranslate2_options(files.precision)
-            self._network = Ct2Network(files.folder, vocabulary, placement, options.beam_size)
+            self._network = Ct2Network(files.folder, vocabulary, placement)
         self._features = FeatureExtractor(self._network.mel_bins)
-        self._on_gpu = device.gpu is not None
+        self._on_gpu, self._beam_size = device.gpu is not None, options.beam_size
         self._short_windows = options.short_windows
         if self._short_windows is None:
             self._short_windows = files.measured and not self._on_gpu
@@ -103,7 +106,11 @@ class Whisper(Recognizer):
             for clip, languages in zip(items, odds, strict=True)
         ]
         limit, temperature = max(map(_token_limit, items)), items[0].listening.temperature
-        generated = self._network.generate(encoded, prompts, limit, temperature)
+        # A clip's search depends on the clip alone, so a mixed batch is decoded both ways.
+        widths = [1 if temperature else self._beams(_likeliest(each)) for each in odds]
+        generate = partial(self._network.generate, encoded, prompts, limit, temperature)
+        by_width = {width: generate(width) for width in set(widths)}
+        generated = [by_width[width][row] for row, width in enumerate(widths)]
         results = list(map(self._judged, items, odds, generated))
         unaligned = {
             row: Unaligned(
@@ -118,6 +125,9 @@ class Whisper(Recognizer):
         for row, aligned in self._network.align(encoded, unaligned).items():
             results[row] = self._timed(items[row], results[row], aligned)
         return results
+
+    def _beams(self, language: str) -> int:
+        return self._beam_size or (1 if language == "en" else _BEAMS)
 
     def _mel(self, clip: Clip) -> Floats:
         padding = self._padded(clip) * SPEECH_RATE - len(clip.window.samples)

@@ -38,7 +38,7 @@ class Network(Protocol):
         """For each row, the probability of every language."""
 
     def generate(
-        self, encoded: Any, prompts: Sequence[list[int]], limit: int, temperature: float
+        self, encoded: Any, prompts: Sequence[list[int]], limit: int, temperature: float, beams: int
     ) -> list[Generated]:
         """Up to `limit` tokens for each row. The prompts are of one length."""
 

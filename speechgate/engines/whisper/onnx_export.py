@@ -85,6 +85,8 @@ def _decoder(graph: "_Graph", layers: int, heads: int) -> "_Graph":
             graph.input(f"{name}_{kind}_{layer}", np.float32, shape) for kind in ("key", "value")
         ]
 
+    # A clip's beams attend to its audio as one row, so they share one copy of it.
+    by_clip = op("Concat", op("Shape", "audio_key_0", end=1), flat, axis=0)
     for layer in range(layers):
         at = f"decoder/layer_{layer}"
         parts = graph.linears(
@@ -105,7 +107,7 @@ def _decoder(graph: "_Graph", layers: int, heads: int) -> "_Graph":
         x = graph.residual(x, mixed, f"{at}/self_attention/linear_1")
 
         [query] = graph.linears(graph.norm(x, f"{at}/attention"), f"{at}/attention/linear_0")
-        query = graph.output(f"query_{layer}", op("Reshape", query, batched))
+        query = graph.output(f"query_{layer}", op("Reshape", query, by_clip))
         mixed = op("MultiHeadAttention", query, *cached("audio", layer), num_heads=heads)
         x = graph.feed_forward(graph.residual(x, mixed, f"{at}/attention/linear_2"), at)
 

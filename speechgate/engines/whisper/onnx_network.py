@@ -53,16 +53,67 @@ class OnnxNetwork:
         return [dict(zip(languages, row, strict=True)) for row in odds.tolist()]
 
     def generate(
+        self,
+        encoded: Tensors,
+        prompts: Sequence[list[int]],
+        limit: int,
+        temperature: float,
+        beams: int,
+    ) -> list[Generated]:
+        if beams == 1:
+            return self._sample(encoded, prompts, limit, temperature)
+        return [
+            self._search(_row(encoded, i), each, limit, beams) for i, each in enumerate(prompts)
+        ]
+
+    def _begin(
+        self, encoded: Tensors, prompts: Sequence[list[int]]
+    ) -> tuple[Floats, list[Floats], list[float]]:
+        """The first token's logits, the decoder's past, and the chance that nobody speaks."""
+        vocabulary, outputs = self._vocabulary, ["logits", *self._present_names]
+        wanted = [prompts[0].index(vocabulary.start), -1]
+        logits, *present = self._decode(outputs, self._fresh(encoded), prompts, wanted)
+        no_speech = np.exp(_log_softmax(logits[:, 0])[:, vocabulary.no_speech]).tolist()
+        logits[:, -1, vocabulary.never_first] = -np.inf
+        return logits, present, no_speech
+
+    def _search(self, encoded: Tensors, prompt: list[int], limit: int, beams: int) -> Generated:
+        """Beam search on one clip, until as many texts have ended as there are beams."""
+        logits, present, [no_speech] = self._begin(encoded, [prompt])
+        outputs, end = ["logits", *self._present_names], self._vocabulary.end
+        texts: list[list[int]] = [[]]
+        scores, ended = np.zeros(1, np.float32), []
+        for remaining in reversed(range(limit)):
+            step = logits[:, -1]
+            step[:, self._suppressed] = -np.inf
+            totals = (_log_softmax(step) + scores[:, None]).ravel()
+            best = np.argpartition(totals, -2 * beams)[-2 * beams :]
+            best = best[np.argsort(-totals[best])]
+            parents, tokens = np.divmod(best, step.shape[1])
+            finished = np.flatnonzero(tokens[:beams] == end)
+            ended += [(texts[parents[at]], totals[best[at]]) for at in finished]
+            kept = np.flatnonzero(tokens != end)[:beams]
+            texts = [[*texts[parents[at]], int(tokens[at])] for at in kept]
+            scores = totals[best[kept]]
+            if len(ended) >= beams:
+                break
+            if not remaining:
+                ended += zip(texts, scores, strict=True)
+                break
+            past = (tensor[parents[kept]] for tensor in present)
+            state = encoded | dict(zip(self._past_names, past, strict=True))
+            logits, *present = self._decode(outputs, state, tokens[kept, None].tolist(), [-1])
+        found = (
+            Generated(text, float(score) / (len(text) + 1), no_speech) for text, score in ended
+        )
+        return max(found, key=lambda each: each.avg_logprob)
+
+    def _sample(
         self, encoded: Tensors, prompts: Sequence[list[int]], limit: int, temperature: float
     ) -> list[Generated]:
         vocabulary, outputs = self._vocabulary, ["logits", *self._present_names]
-        state, random = self._fresh(encoded), np.random.default_rng()
-        logits, *present = self._decode(
-            outputs, state, prompts, [prompts[0].index(vocabulary.start), -1]
-        )
-        no_speech = np.exp(_log_softmax(logits[:, 0])[:, vocabulary.no_speech]).tolist()
-        logits[:, -1, vocabulary.never_first] = -np.inf
-
+        state, random = dict(encoded), np.random.default_rng()
+        logits, present, no_speech = self._begin(encoded, prompts)
         texts: list[list[int]] = [[] for _ in prompts]
         scores, rows = np.zeros(len(prompts)), np.arange(len(prompts))
         for remaining in reversed(range(limit)):
@@ -85,10 +136,7 @@ class OnnxNetwork:
         return list(map(Generated, texts, averages.tolist(), no_speech))
 
     def align(self, encoded: Tensors, rows: Mapping[int, Unaligned]) -> dict[int, Aligned]:
-        return {
-            index: self._align({n: t[index : index + 1] for n, t in encoded.items()}, row)
-            for index, row in rows.items()
-        }
+        return {index: self._align(_row(encoded, index), row) for index, row in rows.items()}
 
     def _align(self, encoded: Tensors, row: Unaligned) -> Aligned:
         # The position before each token is the one that listens for it.
@@ -126,6 +174,10 @@ class OnnxNetwork:
         numbers = {"tokens": tokens, "positions": positions, "wanted": wanted}
         inputs = {name: np.asarray(value, np.int64) for name, value in numbers.items()}
         return list(self._decoder.run(outputs, state | inputs))
+
+
+def _row(encoded: Tensors, index: int) -> Tensors:
+    return {name: tensor[index : index + 1] for name, tensor in encoded.items()}
 
 
 def _log_softmax(logits: Floats) -> Floats:

@@ -4,7 +4,7 @@ import io
 import struct
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Literal, NamedTuple, cast
+from typing import IO, Literal, NamedTuple, cast
 
 import av
 import av.filter
@@ -12,35 +12,35 @@ import numpy as np
 
 from speechgate.audio import Floats
 
-AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
+AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "ulaw", "alaw"]
 
 RATE = 24_000
 """OpenAI's rate. Players assume it for `pcm`, which has no header to say otherwise."""
-
-MEDIA_TYPES: dict[AudioFormat, str] = {
-    "mp3": "audio/mpeg",
-    "opus": "audio/ogg",
-    "aac": "audio/aac",
-    "flac": "audio/flac",
-    "wav": "audio/wav",
-    "pcm": f"audio/pcm;rate={RATE}",
-}
-
-
-class _Codec(NamedTuple):
-    container: str
-    name: str
-    bit_rate: int
-    options: dict[str, str]
-
-
-_CODECS = {
-    "mp3": _Codec("mp3", "libmp3lame", 64_000, {}),
-    "opus": _Codec("ogg", "libopus", 48_000, {"page_duration": "100000"}),  # 0.1 s, not 1 s
-    "aac": _Codec("adts", "aac", 64_000, {}),
-    "flac": _Codec("flac", "flac", 0, {}),
-}
+_RATES = (RATE, 8000, 11_025, 12_000, 16_000, 22_050, 32_000, 44_100, 48_000)
+_CEILING = 0.8
+"""Leaves room for lossy codecs, which overshoot."""
 _UNKNOWN_SIZE = 0xFFFFFFFF
+
+
+class Format(NamedTuple):
+    media_type: str
+    container: str = ""
+    codec: str = ""
+    bit_rate: int = 0
+    rates: tuple[int, ...] = _RATES
+    """The first is the default."""
+
+
+FORMATS: dict[AudioFormat, Format] = {
+    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000),
+    "opus": Format("audio/ogg", "ogg", "libopus", 48_000, (RATE, 8000, 12_000, 16_000, 48_000)),
+    "aac": Format("audio/aac", "adts", "aac", 64_000),
+    "flac": Format("audio/flac", "flac", "flac"),
+    "wav": Format("audio/wav"),
+    "pcm": Format("audio/pcm;rate={rate}"),
+    "ulaw": Format("audio/pcmu", "mulaw", "pcm_mulaw", rates=(8000,)),
+    "alaw": Format("audio/pcma", "alaw", "pcm_alaw", rates=(8000,)),
+}
 
 
 class _Pipe(io.BytesIO):
@@ -51,37 +51,64 @@ class _Pipe(io.BytesIO):
 
 
 class Encoder:
-    """Changes speed and rate, then encodes. Not for use from two threads at once."""
+    """Changes speed and rate, limits peaks, then encodes. Not for two threads at once."""
 
-    def __init__(self, format: AudioFormat, speed: float = 1.0) -> None:
-        self._format = format
-        self._speed = speed
+    def __init__(
+        self, format: AudioFormat, speed: float = 1, rate: int = RATE, file: IO[bytes] | None = None
+    ) -> None:
+        """With a `file`, the audio goes there, and its header gets true sizes."""
+        self._format, self._speed, self._rate, self._file = format, speed, rate, file
         self._graph: av.filter.Graph | None = None
+        self._muxer: av.container.OutputContainer | None = None
         self._samples_in = self._samples_out = 0
 
     @property
     def seconds(self) -> float:
-        return self._samples_out / RATE
+        return self._samples_out / self._rate
 
     def encode(self, samples: Floats, rate: int, last: bool) -> bytes:
         """The next bytes of the file. If the first piece is the last, the header has true sizes."""
-        first = self._graph is None
-        frames = list(self._convert(samples, rate, last))
-        if self._format in _CODECS:
-            if first:
-                self._open(io.BytesIO() if last else _Pipe())
-            return self._compress(frames, last)
-        data = b"".join(frame.to_ndarray().astype("<i2").tobytes() for frame in frames)
-        if self._format == "wav" and first:
-            return _wav_header(len(data) if last else None) + data
+        if self._graph is None:
+            self._open(self._file or (io.BytesIO() if last else _Pipe()))
+        sink = self._sink
+        for frame in self._convert(samples, rate, last):
+            if self._muxer:
+                self._muxer.mux(self._stream.encode(frame))
+            else:
+                sink.write(frame.to_ndarray().astype("<i2").tobytes())
+        if last and self._muxer:
+            self._muxer.mux(self._stream.encode(None))
+            self._muxer.close()
+        if last and self._format == "wav" and sink.seekable():
+            sink.seek(0)
+            sink.write(_wav_header(self._rate, 2 * self._samples_out))
+        if self._file:
+            return b""
+        data = cast(io.BytesIO, sink).getvalue()
+        sink.seek(0)
+        sink.truncate()
         return data
 
+    def _open(self, sink: IO[bytes]) -> None:
+        self._sink, format = sink, FORMATS[self._format]
+        if self._format == "wav":
+            sink.write(_wav_header(self._rate, _UNKNOWN_SIZE))
+        if format.codec:
+            options = {"flush_packets": "1"}
+            if format.container == "ogg":
+                options["page_duration"] = "100000"  # 0.1 s, not 1 s
+            self._muxer = av.open(sink, "w", format.container, container_options=options)
+            stream = self._muxer.add_stream(format.codec, self._rate, layout="mono")
+            self._stream = cast(av.AudioStream, stream)
+            self._stream.bit_rate = min(format.bit_rate, 4 * self._rate)
+
     def _convert(self, samples: Floats, rate: int, last: bool) -> Iterator[av.AudioFrame]:
-        graph = self._graph = self._graph or _filters(rate, self._speed)
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
-        frame.rate, frame.time_base, frame.pts = rate, Fraction(1, rate), self._samples_in
-        self._samples_in += len(samples)
-        graph.push(frame)
+        graph = self._graph = self._graph or _filters(rate, self._speed, self._rate)
+        if len(samples):
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+            frame.rate, frame.time_base, frame.pts = rate, Fraction(1, rate), self._samples_in
+            self._samples_in += len(samples)
+            graph.push(frame)
         if last:
             graph.push(None)
         while True:
@@ -89,47 +116,32 @@ class Encoder:
                 frame = cast(av.AudioFrame, graph.pull())
             except (av.BlockingIOError, av.EOFError):
                 return
-            frame.time_base, frame.pts = Fraction(1, RATE), self._samples_out
+            frame.time_base, frame.pts = Fraction(1, self._rate), self._samples_out
             self._samples_out += frame.samples
             yield frame
 
-    def _open(self, sink: io.BytesIO) -> None:
-        codec = _CODECS[self._format]
-        options = codec.options | {"flush_packets": "1"}
-        self._sink = sink
-        self._muxer = av.open(sink, "w", codec.container, container_options=options)
-        self._stream = cast(av.AudioStream, self._muxer.add_stream(codec.name, RATE, layout="mono"))
-        self._stream.bit_rate = codec.bit_rate
 
-    def _compress(self, frames: list[av.AudioFrame], last: bool) -> bytes:
-        for frame in frames:
-            self._muxer.mux(self._stream.encode(frame))
-        if last:
-            self._muxer.mux(self._stream.encode(None))
-            self._muxer.close()
-        data = self._sink.getvalue()
-        self._sink.seek(0)
-        self._sink.truncate()
-        return data
-
-
-def _filters(rate: int, speed: float) -> av.filter.Graph:
+def _filters(rate: int, speed: float, new_rate: int) -> av.filter.Graph:
     graph = av.filter.Graph()
+    graph.threads = 1
     source = graph.add_abuffer(
         sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)
     )
+    # The engines' own controls of speed are not proportional, and this one is.
     # atempo keeps the pitch. One stage is clean from half to double speed, so wider takes two.
     stages = [] if speed == 1 else [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
     graph.link_nodes(
         source,
         *(graph.add("atempo", str(stage)) for stage in stages),
-        graph.add("aformat", f"sample_fmts=s16:sample_rates={RATE}"),
+        graph.add("aformat", f"sample_fmts=dbl:sample_rates={new_rate}"),
+        graph.add("alimiter", f"limit={_CEILING}:level=false:latency=true"),
+        graph.add("aformat", "sample_fmts=s16"),
         graph.add("abuffersink"),
     ).configure()
     return graph
 
 
-def _wav_header(size: int | None) -> bytes:
-    riff, data = (_UNKNOWN_SIZE, _UNKNOWN_SIZE) if size is None else (size + 36, size)
-    mono_16_bit = struct.pack("<IHHIIHH", 16, 1, 1, RATE, RATE * 2, 2, 16)
+def _wav_header(rate: int, size: int) -> bytes:
+    riff, data = min(size + 36, _UNKNOWN_SIZE), min(size, _UNKNOWN_SIZE)
+    mono_16_bit = struct.pack("<IHHIIHH", 16, 1, 1, rate, rate * 2, 2, 16)
     return struct.pack("<4sI8s20s4sI", b"RIFF", riff, b"WAVEfmt ", mono_16_bit, b"data", data)

@@ -5,43 +5,48 @@ from collections.abc import Iterator
 
 from speechgate.text.words import ABBREVIATION, CLOSERS
 
-MAX_CHARACTERS = 300
+MAX_CHARACTERS = 250
 
-_SENTENCE_END = re.compile(
-    rf"(?<![.!?…])[.!?…]+[{CLOSERS}]*(?=\s)|[。！？।॥؟۔።]+[{CLOSERS}]*|\n[^\S\n]*\n"
-)
+_SENTENCE_END = re.compile(rf"(?<![.!?…])[.!?…]+[{CLOSERS}]*(?=\s)|[。！？।॥؟۔።։။។]+[{CLOSERS}]*")
 _NEXT_LETTER = re.compile(r"\s*(.?)")
+_NOT_AN_END = re.compile(r"(\b\d\d?|\b(Gov|Lt|Sgt|approx))\.$")
+"""Also the number of a list's item, and an ordinal as much of Europe writes it."""
 # Where a long sentence may be cut, best first.
-_BREAKS = (re.compile(r"[,;:—]\s|[，、；：]"), re.compile(r"\s"))
-# Control characters end a C string or command the phonemizer; none of them is speech.
-_UNSPOKEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ufeff]")
+_BREAKS = (re.compile(r"[.,;:—،؛]\s|[，、；：]"), re.compile(r"\s"))
+_WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")
 
 
-def split_sentences(text: str) -> list[str]:
-    """All of the text's words, in pieces of at most MAX_CHARACTERS with white space folded."""
-    text = _UNSPOKEN.sub(" ", text)
-    return [piece for sentence in _sentences(text) for piece in _fit(" ".join(sentence.split()))]
+def split_sentences(text: str, limit: int = MAX_CHARACTERS) -> list[str]:
+    """All of the text's words, in pieces of at most `limit` with white space folded."""
+    return [piece for each in _sentences(text) for piece in fit(" ".join(each.split()), limit)]
 
 
 def _sentences(text: str) -> Iterator[str]:
+    """A doubtful stop is no cut: the phonemizer still pauses there if it should."""
     start = 0
     for stop in _SENTENCE_END.finditer(text):
         end = stop.end()
-        following = _NEXT_LETTER.match(text, end)
-        goes_on = stop[0].endswith(".") and following and following[1].islower()
-        if not goes_on and not ABBREVIATION.search(text[max(0, end - 8) : end]):
+        before, following = text[max(0, end - 8) : end], _NEXT_LETTER.match(text, end)
+        after = following[1] if following and stop[0].endswith(".") else ""
+        goes_on = after.islower() or after.isdigit()
+        if not (goes_on or ABBREVIATION.search(before) or _NOT_AN_END.search(before)):
             yield text[start:end]
             start = end
     yield text[start:]
 
 
-def _fit(sentence: str) -> Iterator[str]:
-    while len(sentence) > MAX_CHARACTERS:
-        cut = _last_break(sentence[:MAX_CHARACTERS])
+def fit(sentence: str, limit: int = MAX_CHARACTERS) -> Iterator[str]:
+    """A Chinese, Japanese or Korean character is a syllable or two, so fewer of them fit."""
+    while len(sentence) > (room := limit // 4 if _is_dense(sentence[:limit]) else limit):
+        cut = _last_break(sentence[:room])
         yield sentence[:cut].rstrip()
         sentence = sentence[cut:].lstrip()
     if sentence:
         yield sentence
+
+
+def _is_dense(text: str) -> bool:
+    return len(_WIDE.findall(text)) > len(text) / 4
 
 
 def _last_break(head: str) -> int:

@@ -1,0 +1,38 @@
+"""The loudness and the edges of a piece of speech."""
+
+import numpy as np
+
+from speechgate.audio import Floats
+
+_TARGET = 0.12
+"""The RMS of speech without its pauses. It comes to about -18 LUFS."""
+_MOST_GAIN = 10.0
+_FADE_SECONDS, _MARGIN_SECONDS = 0.005, 0.04
+
+
+def gain_for(speech: Floats, rate: int) -> float:
+    """What brings this speech to the common loudness."""
+    size = rate // 10
+    power = np.square(np.pad(speech, (0, size - len(speech) % size))).reshape(-1, size).mean(axis=1)
+    level = np.sqrt(power[power >= power.mean() / 10].mean())
+    return _TARGET / max(float(level), _TARGET / _MOST_GAIN)
+
+
+def faded(samples: Floats, rate: int, start: bool = True, end: bool = True) -> Floats:
+    """A copy that does not click where it meets silence."""
+    samples = samples.copy()
+    ramp = np.linspace(0, 1, min(len(samples), int(_FADE_SECONDS * rate)), dtype=np.float32)
+    if start:
+        samples[: len(ramp)] *= ramp
+    if end:
+        samples[len(samples) - len(ramp) :] *= ramp[::-1]
+    return samples
+
+
+def trimmed(samples: Floats, rate: int) -> Floats:
+    """Without the silence at either end, which a listener would take for latency."""
+    levels = np.abs(samples)
+    if not len(loud := np.flatnonzero(levels > levels.max(initial=0) / 100)):
+        return samples
+    margin = int(_MARGIN_SECONDS * rate)
+    return faded(samples[max(0, loud[0] - margin) : loud[-1] + margin], rate)

@@ -1,0 +1,154 @@
+"""Numbers, money, measures and telephone numbers."""
+
+import re
+
+from num2words import num2words
+
+NUMBER = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+_START = r"(?<![\w.,/])"
+_DASH = r"(?:\s?–\s?|-)"
+_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion", "t": "trillion"}
+_SCALE = r"(?i:\s?(?:thousand|[mb]illion|trillion)|k|m|bn?|t)\b"
+_CURRENCIES = {
+    "$": ("dollar", "dollars", "cent", "cents"),
+    "€": ("euro", "euros", "cent", "cents"),
+    "£": ("pound", "pounds", "penny", "pence"),
+    "₹": ("rupee", "rupees", "paisa", "paise"),
+    "¥": ("yen", "yen"),
+    "₩": ("won", "won"),
+}
+_SIGN = f"[{''.join(_CURRENCIES)}]"
+_TABLE = """
+mm millimeter~, cm centimeter~, m meter~, km kilometer~, mi mile~, yd yard~, ft feet,
+m² square meter~, km² square kilometer~, sq ft square feet, m³ cubic meter~, cm³ cubic centimeter~,
+mg milligram~, g gram~, kg kilogram~, lb pound~, lbs pound~, oz ounce~, ml milliliter~,
+mL milliliter~, L liter~, tsp teaspoon~, tbsp tablespoon~, ns nanosecond~, ms millisecond~,
+sec second~, min minute~, mins minute~, h hour~, hr hour~, hrs hour~, mph mile~ per hour,
+km/h kilometer~ per hour, kph kilometer~ per hour, m/s meter~ per second, Hz hertz, kHz kilohertz,
+MHz megahertz, GHz gigahertz, kB kilobyte~, KB kilobyte~, MB megabyte~, GB gigabyte~, TB terabyte~,
+Mbps megabit~ per second, Gbps gigabit~ per second, kW kilowatt~, kWh kilowatt hour~, MW megawatt~,
+V volt~, W watt~, dB decibel~, kcal kilocalorie~, °C degree~ Celsius, °F degree~ Fahrenheit,
+° degree~, % percent, ¢ cent~, USD U.S. dollar~, EUR euro~, GBP pound~
+"""
+_UNITS: dict[str, str] = dict(re.findall(r"(sq ft|[^\s,]+) ([^,\n]+)", _TABLE))
+"""A tilde marks where the plural's s goes."""
+_UNITS |= {
+    "KG": _UNITS["kg"],
+    "mbps": _UNITS["Mbps"],
+    "gb": _UNITS["GB"],
+    "km³": "cubic kilometer~",
+}
+_PER = {"h": "hour", "hr": "hour", "d": "day", "wk": "week", "mo": "month", "yr": "year"}
+_PER |= {"s": "second", "min": "minute", "kg": "kilogram", "lb": "pound", "L": "liter"}
+_PER |= {name: name for name in _PER.values()}
+_UNIT = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
+_FRACTIONS = dict(zip("½⅓⅔¼¾⅛", ("1/2", "1/3", "2/3", "1/4", "3/4", "1/8"), strict=True))
+
+
+def say(number: int | str, form: str = "cardinal") -> str:
+    """`form` is cardinal, ordinal or year."""
+    return str(num2words(int(number), to=form)).replace(",", "").replace("-", " ")
+
+
+def digits(text: str) -> str:
+    return " ".join(map(say, re.findall(r"\d", text)))
+
+
+def number(text: str) -> str:
+    whole, point, fraction = text.partition(".")
+    bare = whole.replace(",", "")
+    code = bare.startswith("0") or len(bare) > (30 if "," in whole else 9)
+    words = digits(bare) if code or not bare else say(bare)
+    return f"{words} point {digits(fraction)}".strip() if point else words
+
+
+def codes(text: str) -> str:
+    """Telephone numbers go digit by digit, and versions and IP addresses part by part."""
+
+    def telephone(found: re.Match[str]) -> str:
+        groups = ", ".join(map(digits, re.findall(r"\d+", found[0])))
+        return f"plus {groups}" if found[0].startswith("+") else groups
+
+    shapes = (
+        r"(?:\+?\d{1,3}[ .-]?)?(?:\(\d{3}\)[ -]?|\d{3}[ .-])\d{3}[.-]\d{4}(?:-\d+)?",
+        r"1-8(?:00|33|44|55|66|77|88)(?=-[A-Z])",
+        r"(?<=, [A-Z]{2} )\d{5}(?:-\d{4})?",  # a ZIP code
+        r"\+\d{1,3}(?:[ -]\d{1,5}){2,5}",
+        r"(?!\d{4}-\d\d?-\d\d?\b(?!-))(?!\d\d?-\d\d?-\d{4}\b)\d+(?:-\d+){2,}",
+        r"\d{3}-(?!\d\d[05]0)\d{4}",
+    )
+    text = re.sub(rf"{_START}(?:{'|'.join(shapes)})\b", telephone, text)
+    parts = r"(?<![\d.])(?!\d\d?\.\d\d\.[12]\d{3}\b(?!\.\d))\d+(?:\.\d+){2,}"
+    return re.sub(parts, lambda found: " " + " dot ".join(map(number, found[0].split("."))), text)
+
+
+def amounts(text: str) -> str:
+    rate = rf"(\d(?: ?(?:{_UNIT}))?)(?<!km)(?<!\bm)/({'|'.join(_PER)})\b"
+    text = re.sub(rate, lambda found: f"{found[1]} per {_PER[found[2]]}", text)
+    text = re.sub(r"\bUS\$", "$", text)
+    for mark, fraction in _FRACTIONS.items():
+        text = text.replace(mark, f" {fraction}")
+    text = re.sub(rf"(?<![\w)%°.])[-−](?={_SIGN}?\.?\d)", "minus ", text)
+    text = re.sub(rf"{_START}({NUMBER})\s?({_SIGN})(?!\s?\.?\d)", r"\2\1", text)
+    text = re.sub(rf"({_SIGN}{NUMBER}(?:{_SCALE})?){_DASH}(?={_SIGN})", r"\1 to ", text)
+    money = rf"({_SIGN})\s?(?:({NUMBER}){_DASH})?({NUMBER})({_SCALE})?"
+    text = re.sub(money, _money, text)
+    fraction = rf"{_START}(?:(\d+) +)?(\d\d?)/(2|3|4|5|6|8|10|16|32|64|100)(?i:th|rd)?(?![\w/])"
+    text = re.sub(rf"{fraction}(?: ({_UNIT})(?!\w))?", _fraction, text)
+    measure = rf"{_START}(?:({NUMBER}){_DASH})?({NUMBER})( [mb]illion)?([ -]?)({_UNIT})(?![\w'’])"
+    text = re.sub(measure, _measure, re.sub(r"(?<=\d) ?[°º] ?(?=[CF]\b)", "°", text))
+    if "=" in text:
+        text = re.sub(r"(?<=\d) ?[-−] ?(?=\d)", " minus ", text)
+    return re.sub(rf"({_START}{NUMBER}(?:s|st|nd|rd|th|%)?){_DASH}(?=\d)", r"\1 to ", text)
+
+
+def plain(text: str) -> str:
+    """Every digit that is left."""
+    ordinal = r"(?<![\d.,])(\d{1,3}(?:,\d{3}){1,4}|\d{1,15})(?i:st|nd|rd|th)\b"
+    text = re.sub(ordinal, lambda found: say(found[1].replace(",", ""), "ordinal"), text)
+    text = re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " by ", re.sub(r"(?<=\d) × (?=\d)", " times ", text))
+
+    def spaced(found: re.Match[str]) -> str:
+        before, after = text[found.start() - 1 : found.start()], text[found.end() :][:1]
+        return " " * before.isalpha() + number(found[0]) + " " * after.isalpha()
+
+    return re.sub(NUMBER, spaced, text)
+
+
+def _money(found: re.Match[str]) -> str:
+    sign, low, amount, scale = found.groups()
+    one, many, *small = _CURRENCIES[sign]
+    if scale or low:
+        scale = (scale or "").strip().lower()
+        start = f"{number(low)} to " if low else ""
+        return f" {start}{number(amount)} {_SCALES.get(scale, scale)} {many} "
+    whole, _, fraction = amount.replace(",", "").partition(".")
+    if len(fraction.rstrip("0")) > (2 if small else 0) or len(whole) > 30:
+        return f" {number(amount)} {many} "
+    units, cents = int(whole or 0), int(fraction[:2].ljust(2, "0"))
+    parts = [f"{say(units)} {one if units == 1 else many}"] if units or not cents else []
+    parts += [f"{say(cents)} {small[cents != 1]}"] if cents else []
+    return f" {' and '.join(parts)} "
+
+
+def _unit(symbol: str, plural: bool) -> str:
+    name = _UNITS[symbol]
+    return name.replace("~", "s") if plural else name.replace("~", "").replace("feet", "foot")
+
+
+def _measure(found: re.Match[str]) -> str:
+    low, amount, scale, gap, unit = found.groups()
+    start = f"{number(low)} to " if low else ""
+    plural = (amount != "1" or bool(low or scale)) and gap != "-"
+    return f"{start}{number(amount)}{scale or ''} {_unit(unit, plural)}"
+
+
+def _fraction(found: re.Match[str]) -> str:
+    whole, top, bottom, unit = found.groups()
+    if int(top) >= int(bottom):
+        return str(found[0]).replace("/", " out of " if bottom in ("5", "10") else " over ", 1)
+    part = {"2": "half", "4": "quarter"}.get(bottom) or say(bottom, "ordinal").removeprefix("one ")
+    words = f"{say(top)} {part}{'s' * (top != '1')}"
+    if whole:
+        words = f"{number(whole)} and {'a half' if bottom == '2' else words}"
+    return f"{words} {_unit(unit, bool(whole))}" if unit else words

@@ -1,0 +1,38 @@
+"""Numbers in any language. eSpeak reads digits well, but not the signs around them."""
+
+import re
+from contextlib import suppress
+
+from num2words import CONVERTER_CLASSES, num2words
+
+_TO = {"de": "bis", "es": "a", "fr": "à", "it": "a", "nl": "tot", "pt": "a", "sv": "till"}
+_DECIMAL_POINT = {"en", "he", "hi", "ja", "ko", "th", "zh"}
+"""The others write a decimal comma, and group thousands with points or spaces."""
+
+
+def reorder(text: str, language: str) -> str:
+    """A currency sign goes after its amount, as it is said, and a range gets its word."""
+    text = re.sub(r"([$€£¥])\s?(\d(?:[\d.,]*\d)?)", r"\2 \1", text)
+    if language in _TO:
+        range = r"(?<![\d–-])(\d{1,4})(?:\s?–\s?|-)(?=\d{1,4}(?![\d–-]))"
+        text = re.sub(range, rf"\1 {_TO[language]} ", text)
+    return text
+
+
+def spell_digits(text: str, language: str) -> str:
+    """For an engine that reads only letters. Digits stay if num2words lacks the language."""
+    if language not in CONVERTER_CLASSES:
+        return text
+    group, point = (",", ".") if language in _DECIMAL_POINT else (".\u00a0\u202f ", ",")
+
+    def spell(found: re.Match[str]) -> str:
+        whole, fraction = re.sub(r"\D", "", found[1]), found[2]
+        with suppress(ArithmeticError, LookupError, NotImplementedError):
+            if len(whole + (fraction or "")) <= 15:
+                number = float(f"{whole}.{fraction}") if fraction else int(whole)
+                return f" {num2words(number, lang=language)} "
+        digits = re.findall(r"\d", found[0])
+        return f" {' '.join(num2words(int(digit), lang=language) for digit in digits)} "
+
+    spelled = re.sub(rf"(\d{{1,3}}(?:[{group}]\d{{3}})+(?!\d)|\d+)(?:[{point}](\d+))?", spell, text)
+    return re.sub(r" (?=[.,;:!?])", "", " ".join(spelled.split()))

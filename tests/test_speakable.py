@@ -1,0 +1,141 @@
+import json
+import re
+
+import pytest
+
+from speechgate.text.numbers import spell_digits
+from speechgate.text.scripts import unreadable
+from speechgate.text.sentences import MAX_CHARACTERS, split_sentences
+from speechgate.text.speakable import Dictionary, blocks, pieces
+
+
+def said(text, language="en-US", normalize=True, **spellings):
+    found = blocks(text, Dictionary(spellings) if normalize else None)
+    return [piece.text for block in found for piece in pieces(block, language, normalize)]
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("$1 or $20.50", "one dollar or twenty dollars and fifty cents"),
+        ("£0.01, 5€ or $1.5M", "one penny, five euros or one point five million dollars"),
+        ("$5-$10/mo", "five dollars to ten dollars per month"),
+        ("1,234.5 and -3", "one thousand two hundred and thirty four point five and minus three"),
+        ("the 23rd of 007", "the twenty third of zero zero seven"),
+        ("Jan. 15, 2020", "January fifteenth, twenty twenty"),
+        ("on the 4th of July 1776", "on the fourth of July, seventeen seventy six"),
+        ("2006-08-05", "August fifth, two thousand and six"),
+        ("you may 5 times", "you may five times"),
+        ("the 1980s-90s", "the nineteen eighties to nineties"),
+        ("3:05 p.m. on Monday", "three oh five P.M on Monday"),
+        ("9-5pm or 10:00", "nine to five P.M or ten o'clock"),
+        (
+            "40–60°C, 1 km, 90 km/h",
+            "forty to sixty degrees Celsius, one kilometer, ninety kilometers per hour",
+        ),
+        ("2 1/2 lbs at 50%", "two and a half pounds at fifty percent"),
+        ("555-123-4567", "five five five, one two three, four five six seven"),
+        ("Dr. Lee of 1428 Elm St.", "Doctor Lee of fourteen twenty eight Elm Street"),
+        ("St. Louis vs. Henry VIII, etc.", "Saint Louis versus Henry the eighth, et cetera"),
+        ("https://example.com/a_b", "example dot com slash a underscore b"),
+        ("jo.7@mail.org", "jo dot seven at mail dot org"),
+        ("2*3*4 = 24", "two times three times four equals twenty four"),
+        ("Well... fine 😀👍🏽", "Well, fine"),
+    ],
+)
+def test_english_is_written_as_it_is_said(written, spoken):
+    assert said(written) == [spoken + "."]
+
+
+def test_the_region_decides_which_number_is_the_month():
+    assert said("03/04/2025") == ["March fourth, twenty twenty five."]
+    assert said("03/04/2025", "en-GB") == ["the third of April, twenty twenty five."]
+
+
+def test_another_language_keeps_its_own_numbers():
+    assert said("1.234.567 euro, 40–60°C, $5.", "it") == ["1.234.567 euro, 40 a 60°C, 5 $."]
+    assert spell_digits("2.000 e 3,5.", "it") == "duemila e tre virgola cinque."
+
+
+def test_every_digit_of_the_reference_cases_becomes_a_word(data):
+    lines = (data / "text/text_normalization_en.jsonl").read_text().splitlines()
+    spoken = [" ".join(said(json.loads(line)["written"])) for line in lines]
+    assert [text for text in spoken if re.search("[0-9]", text)] == []
+
+
+def test_markdown_loses_its_marks_and_none_of_its_words():
+    text = (
+        "# Title\r\nSome **bold** and [a link](http://x.y)\r\nwrapped.\r\n\r\n- [x] done\r\n"
+        "| a | b |\n|---|---|\n| c | d | e |\n```sh\nmake run\n```\n[note]: kept\n\n"
+        + "> " * 50
+        + "List<Deep>"
+    )
+    assert said(text) == [
+        *("Title.", "Some bold and a link wrapped.", "done.", "a, b.", "c, d, e."),
+        *("make run.", "[note]: kept.", "List<Deep>"),
+    ]
+
+
+def test_a_heading_is_followed_by_a_longer_pause():
+    heading, first, _ = [
+        p for b in blocks("# A\nBee. Cee.", Dictionary({})) for p in pieces(b, "en", True)
+    ]
+    assert heading.pause > first.pause
+
+
+def test_the_dictionary_matches_whole_words_and_case_only_if_it_has_capitals():
+    spellings = {"sql": "sequel", "US": "you ess", "C#": "see sharp", "北京": r"Bei\1jing"}
+    assert said("SQL, MySQL, US, us, C#, 北京", **spellings) == [
+        r"sequel, MySQL, you ess, us, see sharp, Bei\one jing."
+    ]
+
+
+def test_normalizing_can_be_turned_off():
+    assert said("# Pay $5", normalize=False) == ["# Pay $5"]
+
+
+@pytest.mark.parametrize("text", ["!", "...", "😀", "---", "** **", "\ufeff"])
+def test_marks_alone_have_nothing_to_say(text):
+    assert said(text) == []
+
+
+@pytest.mark.parametrize(
+    "unit", ["1", "1,", "1.", "$1", "1-", "a@", "a.", "[", "*a", "1:", "# ", "1 "]
+)
+def test_the_longest_input_of_odd_text_is_cut_to_size(unit):
+    assert all(len(piece) <= MAX_CHARACTERS for piece in said(unit * (20_000 // len(unit))))
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "word"),
+    [
+        ("Say 你好 now", "en", "你好"),
+        ("Café, π and 5 μm", "en", None),
+        ("Καλημέρα", "en", "Καλημέρα"),
+        ("コーヒーとOK", "ja", None),
+        ("Привет 你", "ru", "你"),
+    ],
+)
+def test_letters_of_a_foreign_script_are_found(text, language, word):
+    assert unreadable(text, language) == word
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ('One. "Two?" Three!', ["One.", '"Two?"', "Three!"]),
+        ("Dr. J. Smith paid 3.50, e.g. in cash.", ["Dr. J. Smith paid 3.50, e.g. in cash."]),
+        ("Am 3. Mai.", ["Am 3. Mai."]),
+        ("你好。再见！", ["你好。", "再见！"]),
+        ("नमस्ते। ठीक", ["नमस्ते।", "ठीक"]),
+    ],
+)
+def test_text_is_split_at_sentence_ends(text, parts):
+    assert split_sentences(text) == parts
+
+
+@pytest.mark.parametrize("text", ["word " * 500, "語" * 1000, "a clause of words, " * 100])
+def test_long_sentences_are_cut_and_nothing_is_lost(text):
+    parts = split_sentences(text)
+    assert max(map(len, parts)) <= MAX_CHARACTERS
+    assert "".join(parts).replace(" ", "") == text.replace(" ", "")

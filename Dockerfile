@@ -25,7 +25,7 @@ WORKDIR /opt/speechgate
 # onnxruntime and onnxruntime-gpu share their files, so only one may be installed.
 # The constraints file pins every version.
 # hadolint ignore=DL3013
-RUN pip install --constraint constraints.txt ".[cuda]" \
+RUN pip install --constraint constraints.txt ".[cuda,coqui]" \
     && pip uninstall --yes onnxruntime \
     && pip install --constraint constraints.txt "onnxruntime-gpu[cuda,cudnn]"
 WORKDIR /home/speechgate

@@ -5,7 +5,7 @@ INSTALL := $(PIP) install --constraint constraints.txt
 # `make run GPU=` skips the CUDA libraries on a machine that has a GPU.
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 
-.PHONY: run test test-all lint
+.PHONY: run test test-all test-slow lint
 
 run: .venv/.base $(if $(GPU),.venv/.cuda)
 	$(BIN)/speechgate serve $(ARGS)
@@ -13,8 +13,11 @@ run: .venv/.base $(if $(GPU),.venv/.cuda)
 test: .venv/.dev
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
-test-all: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+test-all: test test-slow
+
+# The heavy extras have an environment of their own, so that `make test` runs without torch.
+test-slow: .venv/all/.installed
+	.venv/all/bin/pytest -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -35,6 +38,11 @@ lint: .venv/.dev
 .venv/.dev: .venv/.base
 	$(INSTALL) --editable ".[dev]"
 	@rm -f .venv/.cuda
+	@touch $@
+
+.venv/all/.installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(BIN)/python -m venv .venv/all
+	.venv/all/bin/python -m pip install --constraint constraints.txt --editable ".[dev,coqui,torch]"
 	@touch $@
 
 # onnxruntime and onnxruntime-gpu share their files, so only one may be installed.

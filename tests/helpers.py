@@ -3,6 +3,7 @@ import json
 import re
 import wave
 from fractions import Fraction
+from functools import cache
 
 import av
 import jiwer
@@ -12,7 +13,7 @@ from piper import PiperVoice, SynthesisConfig
 from speechgate.audio.windows import Window
 from speechgate.core.engine import Clip, Listening
 from speechgate.engines.devices import Device
-from speechgate.engines.piper import REPOSITORY, fetch_voices
+from speechgate.engines.speech.piper import REPOSITORY, fetch_voices
 from speechgate.engines.whisper.engine import Whisper, WhisperOptions
 from speechgate.engines.whisper.files import prepare
 
@@ -25,12 +26,19 @@ def wer(reference, heard):
     return jiwer.wer(" ".join(words(reference)), " ".join(words(heard)))
 
 
-def samples_of(data, rate=16_000):
+def samples_of(data, rate=16_000, **opening):
     """Mono float samples, decoded independently of the code under test."""
     resampler = av.AudioResampler("flt", "mono", rate)
-    with av.open(io.BytesIO(data)) as container:
+    with av.open(io.BytesIO(data), **opening) as container:
         frames = [*container.decode(audio=0), None]
     return np.concatenate([out.to_ndarray()[0] for f in frames for out in resampler.resample(f)])
+
+
+def decoded(data, format, rate=24_000):
+    """Speech in any response format, as samples at 24 kHz."""
+    raw = {"pcm": "s16le", "ulaw": "mulaw", "alaw": "alaw"}.get(format)
+    options = {"sample_rate": str(rate if format == "pcm" else 8000)} if raw else {}
+    return samples_of(data, 24_000, format=raw, options=options)
 
 
 def wav(samples, rate=16_000):
@@ -41,12 +49,17 @@ def wav(samples, rate=16_000):
     return buffer.getvalue()
 
 
+@cache
+def _stock_voice():
+    [file] = fetch_voices(REPOSITORY, ["en_US-john-medium"]).values()
+    return PiperVoice.load(file)
+
+
 def stock_speech(text):
     """A WAV file from the Piper library, with its random sampling turned off."""
-    [file] = fetch_voices(REPOSITORY, ["en_US-john-medium"]).values()
     steady = SynthesisConfig(noise_scale=0, noise_w_scale=0, volume=0.8)
-    [chunk] = PiperVoice.load(file).synthesize(text, steady)
-    return wav(np.append(chunk.audio_float_array, silence(0.2)), chunk.sample_rate)
+    chunks = [chunk.audio_float_array for chunk in _stock_voice().synthesize(text, steady)]
+    return wav(np.concatenate([*chunks, silence(0.2)]), 22_050)
 
 
 def silence(seconds, rate=16_000):

@@ -11,9 +11,10 @@ import pytest
 from speechgate.app import models
 from speechgate.app.settings import Settings
 from speechgate.core.errors import StartupError
-from speechgate.engines import cuda, piper
+from speechgate.engines import cuda
 from speechgate.engines.cores import usable_cores
 from speechgate.engines.devices import GIB, Device, choose_device, largest_batch
+from speechgate.engines.speech import piper
 from speechgate.engines.whisper import files as whisper_files
 from speechgate.engines.whisper.engine import Whisper
 from tests.server import only, run
@@ -213,7 +214,7 @@ def test_piper_reports_where_it_really_runs(monkeypatch, caplog, providers, caus
     monkeypatch.setattr(
         onnxruntime, "InferenceSession", lambda f, o, p: session(f, o, ["CPUExecutionProvider"])
     )
-    voices = piper.fetch_voices(piper.REPOSITORY, ["en_US-john-medium"])
+    voices = piper.prepare(piper.REPOSITORY, ["en_US-john-medium"])
     assert piper.Piper(voices, gpu()).device == "cpu"
     assert cause in caplog.text
     with pytest.raises(StartupError, match="onnxruntime-gpu"):

@@ -115,6 +115,7 @@ def test_a_model_is_found_by_name_alias_or_dated_alias(client):
 
 def test_metrics_cover_every_task(server, spoken):
     server.http.post(TRANSCRIBE, files={"file": spoken})
+    server.http.post(SPEECH, json={"input": "Hello."})
     server.http.post(EMBED, json={"input": "a"})
     server.http.post(RERANK, json={"query": "a", "documents": ["b"]})
     wait_for(lambda: server.metric("requests_in_flight") == 0)

@@ -22,21 +22,18 @@ KEY = {"authorization": "bearer secret"}
 
 
 class Held(Synthesizer):
-    device, precision, voices = "cpu", "float32", ("only",)
+    device, precision = "cpu", "float32"
 
     def __init__(self):
-        self.said = []
+        self.voices, self.said = {"only": "en"}, []
         self.gate = threading.Event()
 
-    def warm_up(self):
-        pass
-
-    def run(self, items):
-        self.said += [item.text for item in items]
+    def say(self, sentence):
+        self.said.append(sentence.text)
         assert self.gate.wait(10)
-        if items[0].text == "Fail.":
+        if sentence.text == "Fail.":
             raise RuntimeError("private detail")
-        return [Sound(np.zeros(2400, np.float32), 24_000) for _ in items]
+        yield Sound(np.zeros(2400, np.float32), 24_000)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from speechgate.core.engine import Engine
 from speechgate.core.registry import Record
-from speechgate.core.scheduler import BATCH_SECONDS, Scheduler
+from speechgate.core.scheduler import BATCH_SECONDS, PATIENCE, Scheduler
 
 
 class Gated(Engine):
@@ -211,3 +211,38 @@ async def test_a_shared_batch_is_charged_in_shares_and_waiting_is_not_compute(sc
     engine.gate.release()
     await asyncio.gather(*futures)
     assert [(r.compute, r.stages["queue"]) for r in records] == [(2, 0.25)] * 2
+
+
+async def timed(scheduler, clock, engine, seconds):
+    """Let the scheduler learn that a slice of this engine takes so long."""
+    future = await occupy(scheduler, engine)
+    clock.now += seconds
+    engine.gate.release()
+    await future
+
+
+@pytest.mark.parametrize(("in_hand", "first"), [(1.5, "voice"), (10, "bulk")])
+async def test_a_listener_goes_first_only_if_their_audio_would_run_out(
+    scheduler, clock, in_hand, first
+):
+    engines = {"bulk": Gated(), "voice": Gated()}
+    await timed(scheduler, clock, engines["bulk"], 2)
+    await timed(scheduler, clock, engines["voice"], 0.1)
+    scheduler.submit(engines["bulk"], "bulk", request())
+    scheduler.submit(engines["voice"], "voice", request(1), needed_by=clock.now + in_hand)
+    assert await engines[first].started() == [first]
+    for engine in engines.values():
+        engine.gate.release()
+
+
+async def test_listeners_that_never_catch_up_starve_nobody(scheduler, clock):
+    engine = Gated()
+    await occupy(scheduler, engine)
+    scheduler.submit(engine, "bulk", request())
+    ran = []
+    while "bulk" not in ran and len(ran) < 20:
+        clock.now += PATIENCE / 4
+        scheduler.submit(engine, "voice", request(1), needed_by=clock.now + 0.1)
+        ran += await engine.step()
+    engine.gate.release(2)
+    assert ran == ["voice"] * 4 + ["bulk"]

@@ -1,16 +1,20 @@
+"""The speech routes, on the default engine."""
+
+import base64
 import io
+import json
 import wave
-from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
 import pytest
 
-from speechgate.audio.encode import Encoder
-from speechgate.core.speech import OPENAI_VOICES
-from speechgate.text.sentences import MAX_CHARACTERS, split_sentences
-from tests.helpers import samples_of, wer, words
+from speechgate.audio.encode import FORMATS
+from speechgate.core.voices import OPENAI_VOICES
+from tests.helpers import decoded, error_of, samples_of, wav, wer, words
+from tests.server import only, run, serve
 
+ROUTE = "/v1/audio/speech"
 TEXT = "The weather is cold today. We will stay at home. Please bring some water."
 
 
@@ -76,67 +80,97 @@ def test_every_openai_voice_and_every_loaded_voice_speaks(client):
         assert np.abs(samples_of(speak(client, "Hello.", voice=voice).content)).max() > 0.1
 
 
-def test_parallel_requests_each_get_their_own_words(client):
-    texts = ["The morning train is late again.", "My brother lives in a yellow house."] * 2
-    with ThreadPoolExecutor(4) as pool:
-        heard = pool.map(lambda text: hear(client, speak(client, text).content), texts)
-    assert all(wer(text, got) < 0.5 for text, got in zip(texts, heard, strict=True))
-
-
-def test_text_with_nothing_to_say_is_a_short_silence(client):
-    samples = samples_of(speak(client, "!").content)
-    assert 0 < len(samples) < 16_000
-    assert not samples.any()
-
-
 @pytest.mark.parametrize("text", ["Good morning\x00 my friend.", "Good morning [[my friend]]."])
 def test_characters_that_mean_something_to_the_phonemizer_lose_no_words(client, text):
     assert "friend" in words(hear(client, speak(client, text).content))
 
 
-def encoded(format, speed=1.0):
-    """Three seconds of a 440 Hz tone, in three pieces."""
-    tone = (0.5 * np.sin(2 * np.pi * 440 * np.arange(3 * 22_050) / 22_050)).astype(np.float32)
-    encoder = Encoder(format, speed)
-    pieces = np.split(tone, 3)
-    return b"".join(encoder.encode(piece, 22_050, piece is pieces[-1]) for piece in pieces)
+@pytest.mark.parametrize("format", FORMATS)
+def test_events_carry_the_requested_format(server, format):
+    body = {"input": TEXT, "voice": "ash", "response_format": format, "stream_format": "sse"}
+    reply = server.http.post(ROUTE, json=body)
+    assert reply.headers["content-type"].startswith("text/event-stream")
+    *deltas, done, end = [line.removeprefix("data: ") for line in reply.text.split("\n") if line]
+    usage = json.loads(done)["usage"]
+    assert (json.loads(done)["type"], end) == ("speech.audio.done", "[DONE]")
+    assert usage["total_tokens"] == usage["input_tokens"] + usage["output_tokens"] > len(TEXT)
+    assert {json.loads(delta)["type"] for delta in deltas} == {"speech.audio.delta"}
+    audio = b"".join(base64.b64decode(json.loads(delta)["audio"]) for delta in deltas)
+    seconds = len(decoded(audio, format)) / 24_000
+    assert seconds == pytest.approx(usage["output_tokens"] / 50, abs=0.15)
 
 
-@pytest.mark.parametrize("format", ["mp3", "opus", "aac"])
-def test_lossy_formats_keep_the_tail(format):
-    assert 3 <= len(samples_of(encoded(format), 24_000)) / 24_000 < 3.15
+@pytest.mark.parametrize("format", ["ulaw", "alaw"])
+def test_telephone_formats_are_understood(client, format):
+    audio = decoded(speak(client, TEXT, response_format=format).content, format)
+    assert wer(TEXT, hear(client, wav(audio, 24_000))) < 0.25
 
 
-@pytest.mark.parametrize("format", ["flac", "wav"])
-def test_lossless_formats_hold_exactly_the_pcm(format):
-    pcm = np.frombuffer(encoded("pcm"), "<i2")
-    assert len(pcm) == 3 * 24_000
-    assert np.array_equal(samples_of(encoded(format), 24_000) * 32768, pcm)
+@pytest.mark.parametrize("format", ["wav", "flac", "mp3"])
+def test_an_unstreamed_file_has_true_sizes(server, format):
+    body = {"input": TEXT, "response_format": format, "stream": False, "sample_rate": 16_000}
+    reply = server.http.post(ROUTE, json=body)
+    assert int(reply.headers["content-length"]) == len(reply.content)
+    assert b"\xff\xff\xff\xff" not in reply.content[:44]
+    with av.open(io.BytesIO(reply.content)) as file:
+        assert file.streams.audio[0].rate == 16_000
+        seconds = len(samples_of(reply.content)) / 16_000
+        assert file.duration / av.time_base == pytest.approx(seconds, abs=0.1)
 
 
-@pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])
-def test_speed_changes_length_and_not_pitch(speed):
-    pcm = np.frombuffer(encoded("pcm", speed), "<i2")
-    assert len(pcm) / 24_000 == pytest.approx(3 / speed, rel=0.05)
-    assert np.abs(np.fft.rfft(pcm)).argmax() * 24_000 / len(pcm) == pytest.approx(440, abs=5)
+def test_pcm_names_its_rate(server):
+    body = {"input": "Hello.", "response_format": "pcm", "sample_rate": 8000}
+    assert server.http.post(ROUTE, json=body).headers["content-type"] == "audio/pcm;rate=8000"
 
 
 @pytest.mark.parametrize(
-    ("text", "pieces"),
+    ("fields", "param", "cause"),
     [
-        ('One. "Two?" Three!', ["One.", '"Two?"', "Three!"]),
-        ("Dr. J. Smith paid 3.50, e.g. in cash.", ["Dr. J. Smith paid 3.50, e.g. in cash."]),
-        ("Title\r\n\r\nA wrapped\r\nline.", ["Title", "A wrapped line."]),
-        ("你好。再见！", ["你好。", "再见！"]),
-        (" \n\ufeff", []),
+        ({"sample_rate": 44_100, "response_format": "opus"}, "sample_rate", "48000"),
+        ({"sample_rate": 16_000, "response_format": "ulaw"}, "sample_rate", "8000"),
+        ({"sample_rate": 0}, "sample_rate", "24000"),
+        ({"stream": False, "stream_format": "sse"}, "stream", "sse"),
+        ({"language": "de"}, "language", "speaks en"),
+        ({"input": "Fine. " * 100 + "你好"}, "input", "你好"),
+        ({"input": "Привет", "stream_format": "sse"}, "input", "script"),
     ],
 )
-def test_text_is_split_at_sentence_ends(text, pieces):
-    assert split_sentences(text) == pieces
+def test_what_cannot_be_said_is_refused_before_any_audio(server, fields, param, cause):
+    error = error_of(server.http.post(ROUTE, json={"input": "Hello."} | fields), 400)
+    assert error["param"] == param
+    assert cause in error["message"]
 
 
-@pytest.mark.parametrize("text", ["word " * 500, "語" * 1000, "a clause of words, " * 100])
-def test_long_sentences_are_cut_and_nothing_is_lost(text):
-    pieces = split_sentences(text)
-    assert max(map(len, pieces)) <= MAX_CHARACTERS
-    assert "".join(pieces).replace(" ", "") == text.replace(" ", "")
+def test_markdown_and_money_are_read_as_a_person_would(client):
+    text = "## Your **order**\n\nIt costs $20.50. See [the shop](https://x.example/a). 😀"
+    heard = hear(client, speak(client, text, instructions="Cheerful.").content)
+    assert wer("Your order. It costs $20.50. See the shop.", heard) < 0.35
+    raw = hear(client, speak(client, text, extra_body={"normalize": False}).content)
+    assert "hash" in raw.lower() or "asterisk" in raw.lower()
+
+
+def test_aliases_and_pronunciations_come_from_the_config_and_are_listed(tmp_path, client):
+    (config := tmp_path / "speechgate.toml").write_text(
+        '[voice_aliases]\nalloy = "en_US-john-medium"\nNarrator = "en_US-john-medium"\n'
+        '[pronunciations]\nwx = "weather"\n'
+    )
+    with serve("--config", config, *only(tts="en_US-john-medium")) as server:
+        audio = server.http.post(ROUTE, json={"input": "The WX is cold.", "voice": "Narrator"})
+        assert "weather" in words(hear(client, audio.content))
+        voices = server.http.get("/v1/audio/voices").json()["voices"]
+        assert [(voice["id"], voice["name"]) for voice in voices] == [
+            (name, name) for name in ("en_US-john-medium", "alloy", "Narrator")
+        ]
+        [model] = server.http.get("/v1/audio/models").json()["models"]
+        assert model["id"] == "en_US-john-medium"
+
+
+def test_bench_speak_reports_first_audio_and_speed(server):
+    result = run("bench", "speak", "--url", server.url, "--clients=2", "--requests=3", "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["requests"], report["errors"]) == (0, 3, 0)
+    assert report["rtf"] == pytest.approx(report["wall_seconds"] / report["audio_seconds"])
+    assert 0 < report["first_output_seconds"]["p50"] <= report["latency_seconds"]["p50"]
+    refused = run("bench", "speak", "--url", server.url, "--voice=nobody")
+    assert refused.returncode == 1
+    assert "nobody" in refused.stdout

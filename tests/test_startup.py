@@ -77,7 +77,7 @@ def test_several_models_of_a_task_answer_to_their_own_names(tmp_path, whisper_ti
         ({"stt": "openai/whisper-none"}, {"HF_HUB_OFFLINE": "1"}, "speechgate pull"),
         ({"stt": "./no/such/folder"}, {}, "no such folder"),
         ({"stt": EMBEDDER}, {}, "not a Whisper model"),
-        ({"embedding": "openai/whisper-tiny"}, {}, "only BERT"),
+        ({"embedding": "sentence-transformers/all-mpnet-base-v2"}, {}, "extra 'torch'"),
         ({"rerank": EMBEDDER}, {}, "not a cross-encoder"),
         ({}, {}, "nothing to serve"),
     ],

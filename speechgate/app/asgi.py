@@ -7,6 +7,8 @@ from speechgate import __version__
 from speechgate.app.middleware import RequestMiddleware, Work
 from speechgate.app.settings import Settings
 from speechgate.core.gateway import Gateway, Limits
+from speechgate.core.speech import SpeechOptions
+from speechgate.engines.retrieval import cl100k
 from speechgate.routers import (
     bazarr,
     embeddings,
@@ -17,16 +19,22 @@ from speechgate.routers import (
     speech,
     transcriptions,
 )
+from speechgate.text.speakable import Dictionary
 
 
 def create_gateway(settings: Settings, cores: int) -> Gateway:
     limits = Limits(
         requests=settings.max_requests,
         audio_seconds=settings.max_audio_seconds,
-        speech_characters=settings.max_speech_characters,
         inputs=settings.max_inputs,
     )
-    return Gateway(limits, cores)
+    speech_options = SpeechOptions(
+        max_characters=settings.max_speech_characters,
+        normalize=settings.normalize_text,
+        dictionary=Dictionary(settings.pronunciations),
+        voice_aliases=settings.voice_aliases,
+    )
+    return Gateway(limits, speech_options, cl100k.decode, cores)
 
 
 def create_app(settings: Settings, gateway: Gateway) -> FastAPI:

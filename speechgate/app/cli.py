@@ -67,7 +67,7 @@ def main() -> None:
         else:
             from speechgate.app.models import pull
 
-            for model in pull(settings, cores=1):
+            for model in pull(settings, cores=1, asked=True):
                 print(f"{model.task}: {model.settings.model} is in the cache")
     except StartupError as error:
         sys.exit(f"speechgate: {error}")

@@ -8,20 +8,19 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+from speechgate.app import encoders, synthesizers
 from speechgate.app.settings import (
-    EncoderSettings,
     ModelSettings,
     Settings,
     SttSettings,
-    TtsSettings,
 )
 from speechgate.core.catalog import Task
 from speechgate.core.engine import Model
-from speechgate.core.errors import StartupError
+from speechgate.core.errors import GatewayError, StartupError
 from speechgate.core.gateway import Gateway
-from speechgate.engines import piper
-from speechgate.engines.bert import engine as bert
 from speechgate.engines.devices import Device, choose_device
+from speechgate.engines.retrieval import cl100k
+from speechgate.engines.speech.kokoro import Kokoro
 from speechgate.engines.whisper import engine as whisper
 from speechgate.engines.whisper import files as whisper_files
 
@@ -39,16 +38,17 @@ class Pulled:
     load: _Loader
 
 
-def pull(settings: Settings, cores: int) -> list[Pulled]:
+def pull(settings: Settings, cores: int, asked: bool = False) -> list[Pulled]:
+    """`asked`: this is the pull command, so what failed before and is optional is tried again."""
     device = cache(partial(choose_device, cores=cores))
     stt = settings.stt
     if stt is None:
         stt = [SttSettings(model=whisper_files.default_model(device(settings.device)))]
     tasks: dict[Task, tuple[list[Any], Callable[[Any, Device], _Loader]]] = {
         Task.STT: (stt, _whisper),
-        Task.TTS: (settings.tts, _piper),
-        Task.EMBEDDING: (settings.embedding, _embedder),
-        Task.RERANK: (settings.rerank, _reranker),
+        Task.TTS: (settings.tts, synthesizers.prepare),
+        Task.EMBEDDING: (settings.embedding, partial(encoders.prepare, rerank=False)),
+        Task.RERANK: (settings.rerank, partial(encoders.prepare, rerank=True)),
     }
     plan = []
     for task, (entries, prepare) in tasks.items():
@@ -63,6 +63,8 @@ def pull(settings: Settings, cores: int) -> list[Pulled]:
     for task, entry, prepare, place in plan:
         with _explained(task, entry):
             pulled.append(Pulled(task, entry, prepare(entry, place)))
+    if settings.embedding:
+        cl100k.fetch_table(again=asked)
     return pulled
 
 
@@ -73,10 +75,14 @@ def load(gateway: Gateway, models: list[Pulled]) -> None:
         with _explained(model.task, model.settings):
             engine = model.load()
             engine.warm_up()
-        gateway.add(model.task, name, model.settings.aliases, engine)
+        aliases = model.settings.aliases
+        if isinstance(engine, Kokoro):  # the name that clients of other Kokoro servers send
+            aliases = [*dict.fromkeys([*aliases, "kokoro"])]
+        gateway.add(model.task, name, aliases, engine)
         log.info(
             "Loaded %s model %s on %s in %s", model.task, name, engine.device, engine.precision
         )
+    synthesizers.check_aliases(gateway)
     gateway.ready = True
 
 
@@ -88,29 +94,15 @@ def _explained(task: Task, settings: ModelSettings) -> Iterator[None]:
         reason = " ".join(str(error).split()).rstrip(".")
         if "out of memory" in reason:
             reason += ". Use a smaller model, an int8 precision, or the CPU"
-        elif not isinstance(error, StartupError):
+        elif not isinstance(error, StartupError | GatewayError):
             reason = f"{type(error).__name__}: {reason}"
         raise StartupError(f"Cannot load the {task} model {settings.model}: {reason}.") from error
 
 
 def _whisper(settings: SttSettings, device: Device) -> _Loader:
-    onnx = settings.runtime == "auto" and settings.beam_size == 1
+    onnx = settings.runtime == "auto"
     files = whisper_files.prepare(settings.model, device, settings.precision, onnx)
     options = whisper.WhisperOptions(
         settings.short_windows, settings.beam_size, settings.batch_size, settings.languages
     )
     return partial(whisper.Whisper, files, device, options)
-
-
-def _piper(settings: TtsSettings, device: Device) -> _Loader:
-    return partial(piper.Piper, piper.fetch_voices(settings.model, settings.voices), device)
-
-
-def _embedder(settings: EncoderSettings, device: Device) -> _Loader:
-    files = bert.prepare(settings.model, device, settings.precision, "modules.json")
-    return partial(bert.Embedder, files, device)
-
-
-def _reranker(settings: EncoderSettings, device: Device) -> _Loader:
-    files = bert.prepare(settings.model, device, settings.precision)
-    return partial(bert.CrossEncoder, files, device)

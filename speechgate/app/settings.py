@@ -1,6 +1,7 @@
 """Settings: a flag beats the environment, which beats the config file."""
 
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Mapping
@@ -46,6 +47,11 @@ def _models(value: Any) -> Any:
     return [{"model": entry} if isinstance(entry, str) else entry for entry in entries]
 
 
+def _from_json(value: Any) -> Any:
+    """A variable can hold a table only as JSON."""
+    return json.loads(value) if isinstance(value, str) else value
+
+
 def _header_safe(key: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[!-~]+", key.get_secret_value()):
         raise ValueError("a key is one or more printable ASCII characters, with no spaces")
@@ -55,6 +61,8 @@ def _header_safe(key: SecretStr) -> SecretStr:
 M = TypeVar("M")
 Models = Annotated[list[M], BeforeValidator(_models)]
 Name = Annotated[str, StringConstraints(min_length=1)]
+Verbatim = Annotated[str, StringConstraints(strip_whitespace=False)]
+Names = Annotated[dict[Name, Name], BeforeValidator(_from_json)]
 DeviceName = Annotated[str, AfterValidator(_device)]
 
 
@@ -85,17 +93,32 @@ class SttSettings(ModelSettings):
     precision: Name | None = None
     batch_size: PositiveInt | None = None
     short_windows: bool | None = None
-    beam_size: Annotated[int, Field(ge=1, le=16)] = 1
+    beam_size: Annotated[int, Field(ge=1, le=16)] | None = None
     runtime: Literal["auto", "ctranslate2"] = "auto"
     languages: list[Name] = []
 
 
+class ReferenceSettings(_Table):
+    audio: Name
+    text: str = ""
+    language: Name | None = None
+
+
 class TtsSettings(ModelSettings):
+    engine: Literal["piper", "kokoro", "coqui", "gpt-sovits"] | None = None
     voices: list[Name] = []
+    voices_folder: Name | None = None
+    vocoder: Name | None = None
+    language: Name | None = None
+    url: Annotated[str, StringConstraints(pattern="^https?://")] | None = None
+    references: dict[Name, ReferenceSettings] = {}
 
 
 class EncoderSettings(ModelSettings):
     precision: Name | None = None
+    runtime: Literal["auto", "torch"] = "auto"
+    trust_remote_code: bool = False
+    prompts: dict[Literal["query", "document", "default"], Verbatim] = {}
 
 
 class Settings(_Table):
@@ -111,6 +134,10 @@ class Settings(_Table):
         EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
     ]
     rerank: Models[EncoderSettings] = [EncoderSettings(model="cross-encoder/ms-marco-MiniLM-L6-v2")]
+
+    normalize_text: bool = True
+    pronunciations: Names = {}
+    voice_aliases: Names = {}
 
     max_requests: PositiveInt = 256
     max_upload_bytes: PositiveInt = 2**30
@@ -155,10 +182,23 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _beside(config: Path, entry: Any) -> Any:
-    """A relative folder in the file is looked for beside the file, wherever the server starts."""
-    model = entry.get("model") if isinstance(entry, dict) else None
-    if isinstance(model, str) and model and (config.parent / model).exists():
-        aliases = entry.get("aliases", [])
-        if (found := str(config.parent / model)) != model and isinstance(aliases, list):
-            return entry | {"model": found, "aliases": [*aliases, model]}
+    """A relative path in the file is looked for beside the file, wherever the server starts."""
+    if not isinstance(entry, dict):
+        return entry
+
+    def found(path: Any) -> Any:
+        exists = isinstance(path, str) and path and (config.parent / path).exists()
+        return str(config.parent / path) if exists else path
+
+    entry = {_key(key): value for key, value in entry.items()}
+    model, aliases = entry.get("model"), entry.get("aliases", [])
+    entry |= {
+        key: found(entry[key]) for key in entry.keys() & {"model", "voices_folder", "vocoder"}
+    }
+    if entry.get("model") != model and isinstance(aliases, list):
+        entry["aliases"] = [*aliases, model]
+    if "url" not in entry and isinstance(entry.get("references"), dict):  # a server's are its own
+        for reference in entry["references"].values():
+            if isinstance(reference, dict) and "audio" in reference:
+                reference["audio"] = found(reference["audio"])
     return entry

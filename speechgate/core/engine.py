@@ -1,7 +1,8 @@
 """What the core asks of an engine, for any task and for each one."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -106,16 +107,57 @@ class Recognizer(Model[Clip, Heard]):
 class Sentence:
     text: str
     voice: str
+    language: str
+    lead: float = math.inf
+    """Seconds of audio that a listener has been sent. With few, the next should come quickly."""
 
 
 @dataclass(frozen=True)
 class Sound:
     samples: Floats
     rate: int
+    more: bool = False
+    """Another piece follows."""
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
 
 
-class Synthesizer(Model[Sentence, Sound]):
-    voices: Sequence[str]
+class Synthesizer(Model[Iterator[Sound], Sound]):
+    """An item is a request's audio still to be made, and a slice of work is its next piece."""
+
+    voices: Mapping[str, str]
+    """Each voice's language, as a tag such as en-GB. The first voice is the default."""
+    languages: Sequence[str] = ()
+    """What any of the voices can speak besides its own."""
+
+    def language_of(self, voice: str) -> str | None:
+        """None if there is no such voice."""
+        return self.voices.get(voice)
+
+    @abstractmethod
+    def say(self, sentence: Sentence) -> Iterator[Sound]:
+        """One piece or several, of which all but the last have `more`. Each is made when asked."""
+
+    def warm_up(self) -> None:
+        voice, language = next(iter(self.voices.items()))
+        list(self.say(Sentence("Ready to speak.", voice, language)))
+
+    def run(self, items: Sequence[Iterator[Sound]]) -> list[Sound]:
+        return [next(sounds) for sounds in items]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read some texts."""
+
+    prompt: str = ""
+    query: str | None = None
+    """For a reranker: what each text is paired with."""
+    max_tokens: int | None = None
+    """Of each text, if fewer than the window holds."""
+    keep_end: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,16 +167,20 @@ class Tokens:
     ids: list[int]
     type_ids: list[int]
     truncated: bool
-
-
-TextInput = str | tuple[str, str]
+    texts: Sequence[str]
+    """What the ids spell."""
+    prompt: str
 
 
 class TextEncoder(Model[Sequence[Tokens], Floats]):
     """Gives a row for each input of a group: an embedding, or a query and document's logit."""
 
     width: int
+    window: int
+    """The most tokens in an input."""
+    prompts: Mapping[str, str]
+    """For "query", "document", and "" when the caller does not say."""
 
     @abstractmethod
-    def tokenize(self, inputs: Sequence[TextInput]) -> list[Tokens]:
+    def tokenize(self, texts: Sequence[str], reading: Reading) -> list[Tokens]:
         """Safe to call from any thread, also while a batch runs."""

@@ -43,6 +43,12 @@ class DeadlineError(GatewayError):
     code = "deadline_exceeded"
 
 
+class UpstreamError(GatewayError):
+    """A server that this one relies on failed."""
+
+    code = "upstream_error"
+
+
 class StartupError(Exception):
     """A command cannot start. The message is shown to the operator with no traceback."""
 

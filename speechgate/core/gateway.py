@@ -1,6 +1,6 @@
 """The one seam between the fronts and the engines."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,13 +14,13 @@ from speechgate.core.metrics import Metrics
 from speechgate.core.registry import Record, Registry
 from speechgate.core.scheduler import Chore, Scheduler
 from speechgate.core.transcription import Transcription
+from speechgate.core.voices import choose_speaker
 
 
 @dataclass(frozen=True)
 class Limits:
     requests: int
     audio_seconds: float
-    speech_characters: int
     inputs: int
 
 
@@ -31,12 +31,19 @@ class Gateway:
     Cancelling the calling task cancels the work.
     """
 
-    def __init__(self, limits: Limits, cores: int) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        speech_options: speech.SpeechOptions,
+        decode_ids: retrieval.DecodeIds,
+        cores: int,
+    ) -> None:
         self.metrics = Metrics()
         self.registry = Registry(limits.requests, self.metrics.observe_request)
         self.models: list[Served[Any]] = []
         self.ready = False
-        self._limits = limits
+        self.speech_options = speech_options
+        self._limits, self._decode_ids = limits, decode_ids
         self._cpu = Scheduler(cores, self.metrics.observe_batch)
         self._schedulers = {"cpu": self._cpu}
         self._decode = partial(self._cpu.submit, Chore[Any]("decode", cores))
@@ -44,7 +51,7 @@ class Gateway:
 
     def add(self, task: Task, name: str, aliases: Sequence[str], engine: Model[Any, Any]) -> None:
         device = engine.device
-        if device not in self._schedulers:
+        if device not in self._schedulers or device == "remote":  # each server has its own queue
             self._schedulers[device] = Scheduler(1, self.metrics.observe_batch)
         self.models.append(Served(task, name, aliases, engine, self._schedulers[device]))
 
@@ -68,23 +75,29 @@ class Gateway:
 
     def speak(
         self, record: Record, model: str | None, request: speech.SpeechRequest
-    ) -> AsyncGenerator[bytes]:
-        served = self._choose(record, Task.TTS, model)
-        return speech.speak(served, record, request, self._limits.speech_characters)
+    ) -> speech.Speech:
+        """Unless the request names one of the loaded models, its voice may come from any."""
+        models = [self._choose(record, Task.TTS, model)]
+        if model not in (models[0].name, *models[0].aliases):
+            models = [each for each in self.models if each.task is Task.TTS]
+        options = self.speech_options
+        speaker = choose_speaker(models, options.voice_aliases, request.voice, request.language)
+        record.model = speaker.model.name
+        return speech.Speech(speaker, record, request, options)
 
     async def embed(
-        self, record: Record, model: str | None, texts: Sequence[str], dimensions: int | None
+        self, record: Record, model: str | None, request: retrieval.EmbedRequest
     ) -> retrieval.Encoded:
         served = self._choose(record, Task.EMBEDDING, model)
-        retrieval.check_count(texts, self._limits.inputs, "input")
-        return await retrieval.embed(served, self._tokenize, record, texts, dimensions)
+        retrieval.check_count(request.inputs, self._limits.inputs, "input")
+        return await retrieval.embed(served, self._tokenize, record, request, self._decode_ids)
 
     async def rerank(
-        self, record: Record, model: str | None, query: str, documents: Sequence[str]
+        self, record: Record, model: str | None, request: retrieval.RerankRequest
     ) -> retrieval.Encoded:
         served = self._choose(record, Task.RERANK, model)
-        retrieval.check_count(documents, self._limits.inputs, "documents")
-        return await retrieval.rerank(served, self._tokenize, record, query, documents)
+        retrieval.check_count(request.documents, self._limits.inputs, request.param)
+        return await retrieval.rerank(served, self._tokenize, record, request)
 
     def _choose(self, record: Record, task: Task, name: str | None) -> Served[Any]:
         self.require_ready()

@@ -1,32 +1,55 @@
 """The embedding and rerank pipelines: tokenize, group by length, encode, restore the order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from speechgate.audio import Floats
 from speechgate.core.catalog import Served
-from speechgate.core.engine import TextEncoder, TextInput, Tokens
+from speechgate.core.engine import Reading, TextEncoder, Tokens
 from speechgate.core.errors import GatewayError, InvalidRequestError
 from speechgate.core.registry import Record
 from speechgate.core.scheduler import RunChore
 
-_TOKENIZE_AT_ONCE = 64
+_TEXTS_AT_ONCE, _LENGTH_AT_ONCE = 64, 100_000
+
+DecodeIds = Callable[[Sequence[Sequence[int]]], list[str]]
+
+
+@dataclass(frozen=True)
+class EmbedRequest:
+    inputs: Sequence[str] | Sequence[Sequence[int]]
+    """Texts, or their ids in OpenAI's cl100k_base."""
+    input_type: Literal["", "query", "document"] = ""
+    dimensions: int | None = None
+    truncate: bool = True
+
+
+@dataclass(frozen=True)
+class RerankRequest:
+    query: str
+    documents: Sequence[str]
+    truncate: bool = True
+    max_document_tokens: int | None = None
+    keep_end: bool = False
+    param: str = "documents"
+    """What the caller's dialect calls the documents."""
 
 
 @dataclass(frozen=True)
 class Encoded:
     values: Floats
-    """An embedding or a score for each input, in the order given."""
+    """An embedding or a logit for each input, in the order given."""
     truncated: int
-    """How many inputs were longer than the model's window."""
+    """How many inputs the model saw only a part of."""
 
 
-def check_count(inputs: Sequence[str], limit: int, param: str) -> None:
-    if not inputs:
+def check_count(inputs: Sized, limit: int, param: str) -> None:
+    if not len(inputs):
         raise InvalidRequestError(
             f"'{param}' is an empty list; send at least one text.", param=param
         )
@@ -42,16 +65,23 @@ async def embed(
     model: Served[TextEncoder],
     chore: RunChore[list[Tokens]],
     record: Record,
-    texts: Sequence[str],
-    dimensions: int | None,
+    request: EmbedRequest,
+    decode_ids: DecodeIds,
 ) -> Encoded:
-    width = model.engine.width
-    if dimensions and dimensions > width:
+    engine, dimensions = model.engine, request.dimensions
+    if dimensions and dimensions > engine.width:
         raise InvalidRequestError(
-            f"'dimensions' is {dimensions}, but {model.name} has only {width}.", param="dimensions"
+            f"'dimensions' is {dimensions}, but {model.name} has only {engine.width}.",
+            param="dimensions",
         )
-    encoded = await _encode(model, chore, record, texts)
-    if dimensions in (None, width):
+    reading = Reading(engine.prompts[request.input_type])
+
+    def tokenize(some: Sequence[Any]) -> list[Tokens]:
+        return engine.tokenize(some if isinstance(some[0], str) else decode_ids(some), reading)
+
+    tokens = await _tokenized(chore, record, tokenize, request.inputs)
+    encoded = await _encode(model, record, tokens, request.truncate, "input")
+    if not dimensions:
         return encoded
     cut = encoded.values[:, :dimensions]
     return replace(encoded, values=cut / np.linalg.norm(cut, axis=1, keepdims=True).clip(1e-12))
@@ -61,28 +91,49 @@ async def rerank(
     model: Served[TextEncoder],
     chore: RunChore[list[Tokens]],
     record: Record,
-    query: str,
-    documents: Sequence[str],
+    request: RerankRequest,
 ) -> Encoded:
-    """Scores in 0..1."""
-    encoded = await _encode(model, chore, record, [(query, document) for document in documents])
-    sigmoid = np.exp(-np.logaddexp(0, -encoded.values[:, 0]))
-    return replace(encoded, values=sigmoid)
+    engine = model.engine
+    reading = Reading(
+        engine.prompts[""], request.query, request.max_document_tokens, request.keep_end
+    )
+    tokenize = partial(engine.tokenize, reading=reading)
+    tokens = await _tokenized(chore, record, tokenize, request.documents)
+    encoded = await _encode(model, record, tokens, request.truncate, request.param)
+    return replace(encoded, values=encoded.values[:, 0])
+
+
+def scores(logits: Floats) -> Floats:
+    """From 0 to 1."""
+    return cast(Floats, np.exp(-np.logaddexp(0, -logits)))
+
+
+async def _tokenized(
+    chore: RunChore[list[Tokens]],
+    record: Record,
+    tokenize: Callable[[Sequence[Any]], list[Tokens]],
+    inputs: Sequence[Sized],
+) -> list[Tokens]:
+    """In steps short enough for other requests to get between them."""
+    tokens: list[Tokens] = []
+    while some := inputs[len(tokens) :][:_TEXTS_AT_ONCE]:
+        count = 1 + int((np.cumsum([len(each) for each in some]) < _LENGTH_AT_ONCE).sum())
+        tokens += await chore(partial(tokenize, some[:count]), record)
+    return tokens
 
 
 async def _encode(
-    model: Served[TextEncoder],
-    chore: RunChore[list[Tokens]],
-    record: Record,
-    inputs: Sequence[TextInput],
+    model: Served[TextEncoder], record: Record, tokens: list[Tokens], truncate: bool, param: str
 ) -> Encoded:
     engine = model.engine
-    tokens: list[Tokens] = []
-    for start in range(0, len(inputs), _TOKENIZE_AT_ONCE):
-        some = inputs[start : start + _TOKENIZE_AT_ONCE]
-        tokens += await chore(partial(engine.tokenize, some), record)
+    truncated = [index for index, each in enumerate(tokens) if each.truncated]
+    if truncated and not truncate:
+        raise InvalidRequestError(
+            f"'{param}[{truncated[0]}]' does not fit the {engine.window:,} tokens that "
+            f"{model.name} reads, and 'truncate' is false. Split the text, or let it be cut.",
+            param=param,
+        )
     record.tokens = sum(len(each.ids) for each in tokens)
-
     order = np.argsort([-len(each.ids) for each in tokens], kind="stable")
     groups = _groups([tokens[index] for index in order], engine.capacity)
     async with aclosing(model.scheduler.map(engine, groups, record, engine.lanes + 1)) as results:
@@ -91,13 +142,13 @@ async def _encode(
         raise GatewayError(
             f'{model.name} gave values that are not finite. Set its precision to "float32".'
         )
-    return Encoded(rows[np.argsort(order)], sum(each.truncated for each in tokens))
+    return Encoded(rows[np.argsort(order)], len(truncated))
 
 
 def _groups(longest_first: Sequence[Tokens], budget: float) -> Iterator[Sequence[Tokens]]:
     """Runs of similar length that fit the token budget once padded."""
     start = 0
     while start < len(longest_first):
-        count = max(1, int(budget // len(longest_first[start].ids)))
+        count = max(1, int(budget // max(1, len(longest_first[start].ids))))
         yield longest_first[start : start + count]
         start += count

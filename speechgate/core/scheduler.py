@@ -3,12 +3,14 @@
 Requests submit slices of work. A slice is due at `now + min(compute its request has used, 5 s)`,
 so new requests overtake long ones, and the cap keeps the long ones from starving. The earliest
 slice runs next, together with whatever compatible slices already wait; there is no batching timer.
+A slice that a listener waits for goes first if their audio would run out during that batch.
 
 An engine is held until its thread returns. `async with lock: await to_thread(model)` would not do
 that: cancelling the request frees the lock while the thread is still inside the model.
 """
 
 import asyncio
+import math
 import time
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
@@ -23,6 +25,10 @@ from speechgate.core.registry import Record
 MAX_HANDICAP = 5.0
 BATCH_SECONDS = 2.0
 """A batch stops growing at this expected time, because a newcomer has to wait for it."""
+PATIENCE = 2.0
+"""How long the earliest slice gives way to listeners, so that too many cannot starve it."""
+_MARGIN = 0.25
+"""Seconds for a piece of audio to be encoded and reach its listener."""
 
 
 @dataclass(eq=False)
@@ -35,6 +41,8 @@ class _Slice:
     queued: float
     key: object
     cost: float
+    needed_by: float
+    gives_way_until: float | None = None
 
 
 class Scheduler:
@@ -54,14 +62,17 @@ class Scheduler:
         self._dispatch_pending = False
 
     def submit(
-        self, engine: Engine[Item, Result], item: Item, record: Record
+        self, engine: Engine[Item, Result], item: Item, record: Record, needed_by: float = math.inf
     ) -> asyncio.Future[Result]:
-        """Queue one slice. Cancelling the future drops it, or its result if it is running."""
+        """Queue one slice. Cancelling the future drops it, or its result if it is running.
+
+        `needed_by` is when a listener's audio runs out.
+        """
         now = self._clock()
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        due = now + min(record.compute, MAX_HANDICAP)
+        due = min(now + min(record.compute, MAX_HANDICAP), needed_by)
         key, cost = engine.batch_key(item), engine.cost(item)
-        self._waiting.append(_Slice(engine, item, record, future, due, now, key, cost))
+        self._waiting.append(_Slice(engine, item, record, future, due, now, key, cost, needed_by))
         self._dispatch_soon()
         return future
 
@@ -91,15 +102,28 @@ class Scheduler:
         self._dispatch_pending = False
         live = (waiting for waiting in self._waiting if not waiting.future.done())
         self._waiting = sorted(live, key=lambda waiting: waiting.due)
-        while head := next((w for w in self._waiting if self._has_lane(w.engine)), None):
-            if head.engine.threads > self._free:
+        while batch := self._next_batch():
+            if batch[0].engine.threads > self._free:
                 return  # letting narrower work past would starve it
-            batch = self._batch(head)
             self._waiting = [waiting for waiting in self._waiting if waiting not in batch]
             self._start(batch)
 
-    def _has_lane(self, engine: Engine[Any, Any]) -> bool:
-        return self._running[engine] < engine.lanes
+    def _next_batch(self) -> list[_Slice]:
+        ready = [w for w in self._waiting if self._running[w.engine] < w.engine.lanes]
+        if not ready or not self._free:
+            return []
+        head, now = ready[0], self._clock()
+        batch, live = self._batch(head), [w for w in ready if w.needed_by < math.inf]
+        urgent = min(live, key=lambda waiting: waiting.needed_by, default=head)
+        # Estimates are rough, so twice the time is allowed for.
+        if urgent is head or urgent.needed_by > now + _MARGIN + 2 * self._expected(batch + live):
+            return batch
+        head.gives_way_until = head.gives_way_until or now + PATIENCE
+        return self._batch(urgent) if now < head.gives_way_until else batch
+
+    def _expected(self, slices: Iterable[_Slice]) -> float:
+        paces = self._seconds_per_cost
+        return sum(paces[s.engine] * s.cost if s.engine in paces else BATCH_SECONDS for s in slices)
 
     def _batch(self, head: _Slice) -> list[_Slice]:
         engine, batch = head.engine, [head]

@@ -51,11 +51,19 @@ def _build(entry: Path, convert: Callable[[Path], None]) -> None:
 
 def _identity(source: Path) -> str:
     """A name that changes when the weights do."""
+    if source.is_file():  # a download is a link to a file that is named by its contents
+        real = source.resolve()
+        stamp = real.name if real.parent.name == "blobs" else (str(real), *_stamp(real))
+        return f"{source.stem[:100]}-{hashlib.sha256(repr(stamp).encode()).hexdigest()[:12]}"
     source = source.resolve()
     repository = source.parent.parent.name
     if source.parent.name == "snapshots" and repository.startswith("models--"):
         # A commit names its contents, so these entries stay valid when the cache is copied.
         return f"{repository.removeprefix('models--')}-{source.name[:12]}"
     files = sorted(path for path in source.iterdir() if path.suffix in _MODEL_FILES)
-    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    stamps = [(str(path), *_stamp(path)) for path in files]
     return f"{source.name[:100]}-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]}"
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns

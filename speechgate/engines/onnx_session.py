@@ -1,7 +1,13 @@
 """ONNX Runtime sessions that share the cores politely."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from speechgate.engines.devices import Device
+
+_CUDA = "CUDAExecutionProvider"
+_FIX = "install onnxruntime-gpu in place of onnxruntime, as docs/gpu.md shows"
 
 
 def session_options(threads: int) -> Any:
@@ -21,3 +27,21 @@ def cpu_session(file: Path, threads: int) -> Any:
     import onnxruntime
 
     return onnxruntime.InferenceSession(file, session_options(threads), ["CPUExecutionProvider"])
+
+
+def open_sessions(files: Sequence[Path], device: Device) -> tuple[dict[Path, Any], Device]:
+    """A session for each file, and the device that they really run on."""
+    import onnxruntime
+
+    if device.gpu and _CUDA not in onnxruntime.get_available_providers():
+        device = device.without_gpu(f"ONNX Runtime is built without CUDA; {_FIX}")
+    if device.gpu:
+        onnxruntime.preload_dlls()
+        provider = (_CUDA, {"device_id": device.index, "cudnn_conv_algo_search": "HEURISTIC"})
+        options = session_options(device.threads)
+        sessions = {file: onnxruntime.InferenceSession(file, options, [provider]) for file in files}
+        # It falls back to the CPU without raising.
+        if all(_CUDA in session.get_providers() for session in sessions.values()):
+            return sessions, device
+        device = device.without_gpu(f"ONNX Runtime cannot load CUDA 12 and cuDNN 9; {_FIX}")
+    return {file: cpu_session(file, device.threads) for file in files}, device

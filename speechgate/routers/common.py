@@ -18,7 +18,7 @@ async def _record(request: Request) -> Any:
     return request.scope["record"]
 
 
-def _whole_characters(text: str) -> str:
+def whole_characters(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -28,7 +28,7 @@ def _whole_characters(text: str) -> str:
 
 TheGateway = Annotated[Gateway, Depends(_gateway)]
 TheRecord = Annotated[Record, Depends(_record)]
-Text = Annotated[str, AfterValidator(_whole_characters)]
+Text = Annotated[str, AfterValidator(whole_characters)]
 
 
 class JsonBody(BaseModel):
@@ -44,8 +44,8 @@ class JsonBody(BaseModel):
         return body
 
 
-def encoder_reply(content: dict[str, Any], truncated: int) -> Response:
-    """JSON that may hold arrays, with the count of inputs that the model saw only the start of."""
+def encoder_reply(content: object, truncated: int) -> Response:
+    """JSON that may hold arrays, with the count of inputs that the model saw only a part of."""
     body = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
     headers = {"x-truncated-inputs": str(truncated)}
     return Response(body, headers=headers, media_type="application/json")

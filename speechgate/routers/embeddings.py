@@ -4,37 +4,60 @@ import base64
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import PlainValidator, PositiveInt
 
-from speechgate.routers.common import JsonBody, Text, TheGateway, TheRecord, encoder_reply
+from speechgate.core.retrieval import EmbedRequest
+from speechgate.routers.common import (
+    JsonBody,
+    TheGateway,
+    TheRecord,
+    encoder_reply,
+    whole_characters,
+)
 
 router = APIRouter(tags=["Retrieval"])
 
 
-def _texts(value: Any) -> Any:
-    if isinstance(value, str):
-        return [value]
-    if not isinstance(value, list):
-        raise ValueError("it must be a string or a list of strings")
-    if value and isinstance(value[0], int | list):
-        raise ValueError(
-            "token ids are not supported, so send text "
-            "(in LangChain, set check_embedding_ctx_length=False)"
-        )
-    return value
+_INPUT_TYPES: dict[str, Literal["", "query", "document"]] = {
+    "query": "query",
+    "search_query": "query",
+    "document": "document",
+    "search_document": "document",
+    "passage": "document",
+}
+
+
+def _inputs(value: Any) -> Any:
+    kinds = set(map(type, value)) if isinstance(value, list) else None
+    if isinstance(value, str) or kinds == {int}:
+        value, kinds = [value], {type(value)}
+    if kinds is not None and kinds <= {str}:
+        return list(map(whole_characters, value))
+    if kinds == {list} and all(set(map(type, row)) <= {int} for row in value):
+        return value
+    odd = [at for at, each in enumerate(value) if not isinstance(each, str)] if kinds else []
+    culprit = f", and input[{odd[0]}] is not a string" if kinds and str in kinds else ""
+    raise ValueError(f"it must be a string, a list of strings, or lists of token ids{culprit}")
+
+
+Inputs = str | list[str] | list[int] | list[list[int]]
 
 
 class EmbeddingsBody(JsonBody):
-    input: Annotated[list[Text], BeforeValidator(_texts, json_schema_input_type=str | list[str])]
+    input: Annotated[list[Any], PlainValidator(_inputs, json_schema_input_type=Inputs)]
     model: str | None = None
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: PositiveInt | None = None
+    input_type: Literal["query", "document", "passage", "search_query", "search_document", ""] = ""
+    truncate: bool = True
 
 
 @router.post("/v1/embeddings")
 async def embeddings(body: EmbeddingsBody, gateway: TheGateway, record: TheRecord) -> Response:
     """Embed one text or several."""
-    encoded = await gateway.embed(record, body.model, body.input, body.dimensions)
+    input_type = _INPUT_TYPES.get(body.input_type, "")
+    request = EmbedRequest(body.input, input_type, body.dimensions, body.truncate)
+    encoded = await gateway.embed(record, body.model, request)
     vectors: list[Any] = list(encoded.values)
     if body.encoding_format == "base64":
         vectors = [base64.b64encode(row.astype("<f4").tobytes()).decode() for row in vectors]

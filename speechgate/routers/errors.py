@@ -17,6 +17,7 @@ _REPLIES: dict[type[Exception], tuple[int, dict[str, str]]] = {
     errors.ModelNotFoundError: (404, {}),
     errors.TooLargeError: (413, {"connection": "close"}),
     errors.OverloadedError: (429, {"retry-after": "1"}),
+    errors.UpstreamError: (502, {}),
     errors.NotReadyError: (503, {"retry-after": "5"}),
     errors.DeadlineError: (504, {"x-should-retry": "false"}),
 }

@@ -1,4 +1,4 @@
-"""OpenAI's model listing."""
+"""OpenAI's model listing, and the listings of speech models and voices that Open WebUI reads."""
 
 from typing import Any
 
@@ -25,8 +25,30 @@ async def get_model(name: str, gateway: TheGateway) -> dict[str, Any]:
     return _describe(find(gateway.models, name, *Task))
 
 
+@router.get("/v1/audio/models")
+async def list_speech_models(gateway: TheGateway) -> dict[str, Any]:
+    """The models that speak."""
+    gateway.require_ready()
+    return {"models": [_describe(model) for model in gateway.models if model.task is Task.TTS]}
+
+
+@router.get("/v1/audio/voices")
+async def list_voices(gateway: TheGateway, model: str | None = None) -> dict[str, Any]:
+    """The loaded voices and the configured aliases, of every speech model or of one."""
+    gateway.require_ready()
+    voices: dict[str, dict[str, str]] = {}
+    for each in [find(gateway.models, model, Task.TTS)] if model else gateway.models:
+        if isinstance(each.engine, Synthesizer):
+            names = {name: name for name in each.engine.voices}
+            for name, voice in (names | dict(gateway.speech_options.voice_aliases)).items():
+                if language := each.engine.language_of(voice):
+                    entry = {"id": name, "name": name, "language": language, "model": each.name}
+                    voices.setdefault(name, entry)
+    return {"voices": [*voices.values()]}
+
+
 def _describe(model: Served[Any]) -> dict[str, Any]:
-    voices = {"voices": model.engine.voices} if isinstance(model.engine, Synthesizer) else {}
+    voices = {"voices": [*model.engine.voices]} if isinstance(model.engine, Synthesizer) else {}
     return {
         "id": model.name,
         "object": "model",

@@ -1,31 +1,54 @@
-"""Rerank, with one reply that suits Cohere, Jina and vLLM clients."""
+"""Rerank. One reply suits Cohere, Jina and vLLM clients; TEI's is told apart by `texts`."""
 
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, Response
-from pydantic import BeforeValidator, NonNegativeInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PlainValidator, PositiveInt
 
-from speechgate.core.errors import InvalidRequestError
-from speechgate.routers.common import JsonBody, Text, TheGateway, TheRecord, encoder_reply
+from speechgate.core.errors import InvalidRequestError, quoted
+from speechgate.core.retrieval import RerankRequest, scores
+from speechgate.routers.common import (
+    JsonBody,
+    Text,
+    TheGateway,
+    TheRecord,
+    encoder_reply,
+    whole_characters,
+)
 
 router = APIRouter(tags=["Retrieval"])
 
 
-def _document_text(document: Any) -> Any:
-    text = document.get("text") if isinstance(document, dict) else document
-    if not isinstance(text, str):
+def _document(document: Any) -> dict[str, Any]:
+    if not isinstance(document, str | dict):
         raise ValueError("a document is a string, or an object with a 'text' string")
-    return text
+    return {"text": document} if isinstance(document, str) else document
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Document = Annotated[
+    dict[str, Any], PlainValidator(_document, json_schema_input_type=str | dict[str, Any])
+]
 
 
 class RerankBody(JsonBody):
     query: Text
-    documents: list[Annotated[Text, BeforeValidator(_document_text)]]
+    documents: list[Document] | None = None
     model: str | None = None
     top_n: NonNegativeInt = 0
     return_documents: bool = False
-    rank_fields: list[Literal["text"]] | None = None
+    rank_fields: list[str] = Field(["text"], min_length=1)
+    raw_scores: bool = False
+    truncate: bool = True
+    max_tokens_per_doc: PositiveInt | None = None
+    use_activation: Annotated[bool, Field(description="vLLM: false gives raw scores")] = True
+    texts: Annotated[list[Text] | None, Field(description="TEI: the documents")] = None
+    return_text: bool = False
+    truncation_direction: Annotated[Literal["right", "left"], BeforeValidator(_lower)] = "right"
 
 
 @router.post("/rerank")
@@ -35,11 +58,32 @@ async def rerank(body: RerankBody, gateway: TheGateway, record: TheRecord) -> Re
     """Order documents by their relevance to a query, best first."""
     if not body.query.strip():
         raise InvalidRequestError("'query' is empty; send the text to rank by.", param="query")
-    scored = await gateway.rerank(record, body.model, body.query, body.documents)
-    results = []
-    for index in np.argsort(-scored.values, kind="stable").tolist()[: body.top_n or None]:
-        document = {"document": {"text": body.documents[index]}} if body.return_documents else {}
-        results.append({"index": index, "relevance_score": scored.values[index], **document})
+    if (body.documents is None) == (body.texts is None):
+        problem = "is required" if body.texts is None else "and 'texts' are both given; send one"
+        raise InvalidRequestError(f"'documents' {problem}.", param="documents")
+    tei = body.texts is not None
+    texts = body.texts or [
+        _ranked_text(index, document, body.rank_fields)
+        for index, document in enumerate(body.documents or [])
+    ]
+    request = RerankRequest(
+        query=body.query,
+        documents=texts,
+        truncate=body.truncate,
+        max_document_tokens=body.max_tokens_per_doc,
+        keep_end=body.truncation_direction == "left",
+        param="texts" if tei else "documents",
+    )
+    logits = await gateway.rerank(record, body.model, request)
+    values = logits.values if body.raw_scores or not body.use_activation else scores(logits.values)
+    best = np.argsort(-logits.values, kind="stable").tolist()[: body.top_n or None]
+    results: list[dict[str, Any]] = [
+        {"index": index, "score" if tei else "relevance_score": values[index]} for index in best
+    ]
+    if body.return_documents or body.return_text:
+        for result in results:
+            text = {"text": texts[result["index"]]}
+            result |= text if tei else {"document": text}
     reply = {
         "id": record.id,
         "model": record.model,
@@ -47,4 +91,15 @@ async def rerank(body: RerankBody, gateway: TheGateway, record: TheRecord) -> Re
         "usage": {"prompt_tokens": record.tokens, "total_tokens": record.tokens},
         "meta": {"tokens": {"input_tokens": record.tokens}},
     }
-    return encoder_reply(reply, scored.truncated)
+    return encoder_reply(results if tei else reply, logits.truncated)
+
+
+def _ranked_text(index: int, document: dict[str, Any], fields: list[str]) -> str:
+    """Cohere v1 ranks an object by the fields that the caller names."""
+    try:
+        if missing := [name for name in fields if not isinstance(document.get(name), str)]:
+            raise ValueError(f"it has no {quoted(missing[0])} string")
+        return whole_characters("\n".join(document[name] for name in fields))
+    except ValueError as error:
+        message = f"'documents[{index}]' is invalid: {error}."
+        raise InvalidRequestError(message, param="documents") from None

@@ -1,16 +1,29 @@
 """OpenAI's speech route."""
 
+import asyncio
+import base64
+import io
+import math
+import tempfile
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import BeforeValidator, Field
 
-from speechgate.audio.encode import MEDIA_TYPES, AudioFormat
-from speechgate.core.speech import SpeechRequest
+from speechgate.audio.encode import AudioFormat
+from speechgate.core.errors import InvalidRequestError
+from speechgate.core.registry import Record
+from speechgate.core.speech import Speech, SpeechRequest
 from speechgate.routers.common import JsonBody, Text, TheGateway, TheRecord
-from speechgate.routers.streams import StreamedReply
+from speechgate.routers.streams import StreamedReply, event_stream
 
 router = APIRouter(tags=["Audio"])
+
+_AUDIO_TOKENS_A_SECOND = 50
+_EVENT_BYTES = 24_000
+"""Some clients cannot read a line of over 64 KiB."""
 
 
 def _voice_name(voice: Any) -> Any:
@@ -20,14 +33,62 @@ def _voice_name(voice: Any) -> Any:
 class SpeechBody(JsonBody):
     input: Text
     model: str | None = None
-    voice: Annotated[str | None, BeforeValidator(_voice_name)] = None
+    voice: Annotated[str, BeforeValidator(_voice_name)] = ""
     response_format: AudioFormat = "mp3"
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
-    stream_format: Literal["audio"] = "audio"
+    stream_format: Literal["audio", "sse"] = "audio"
+    stream: bool = True
+    language: str = ""
+    sample_rate: int | None = None
+    normalize: bool | None = None
+    instructions: Annotated[str, Field(description="Accepted; no engine uses it.")] = ""
 
 
 @router.post("/v1/audio/speech", response_class=Response)
 async def speech(body: SpeechBody, gateway: TheGateway, record: TheRecord) -> Response:
-    """Speak text. The audio is streamed as it is made."""
-    request = SpeechRequest(body.input, body.voice, body.response_format, body.speed)
-    return StreamedReply(gateway.speak(record, body.model, request), MEDIA_TYPES[request.format])
+    """Speak text. The audio is streamed as it is made, unless `stream` is false."""
+    if body.stream_format == "sse" and not body.stream:
+        raise InvalidRequestError(
+            "'stream' is false, and stream_format sse is a stream; leave one out.", param="stream"
+        )
+    request = SpeechRequest(
+        text=body.input,
+        voice=body.voice,
+        language=body.language,
+        format=body.response_format,
+        rate=body.sample_rate,
+        speed=body.speed,
+        normalize=body.normalize,
+    )
+    job = gateway.speak(record, body.model, request)
+    if body.stream_format == "sse":
+        return event_stream(_events(job, record, len(body.input)))
+    if body.stream:
+        return StreamedReply(job.stream(), job.media_type)
+    return _whole(job)
+
+
+async def _events(job: Speech, record: Record, characters: int) -> AsyncGenerator[dict[str, Any]]:
+    async with aclosing(job.stream()) as chunks:
+        async for chunk in chunks:
+            for start in range(0, len(chunk), _EVENT_BYTES):
+                audio = base64.b64encode(chunk[start : start + _EVENT_BYTES]).decode()
+                yield {"type": "speech.audio.delta", "audio": audio}
+    spoken = math.ceil(record.audio_seconds * _AUDIO_TOKENS_A_SECOND)
+    usage = {"input_tokens": characters, "output_tokens": spoken}
+    yield {"type": "speech.audio.done", "usage": usage | {"total_tokens": characters + spoken}}
+
+
+def _whole(job: Speech) -> Response:
+    """Hours of audio wait on the disk, not in memory."""
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        with tempfile.SpooledTemporaryFile(2**22) as file:
+            await job.save(file)
+            reply.headers["content-length"] = str(file.seek(0, io.SEEK_END))
+            file.seek(0)
+            while chunk := await asyncio.to_thread(file.read, 2**20):
+                yield chunk
+
+    reply = StreamedReply(chunks(), job.media_type)  # its headers go out with the first chunk
+    return reply

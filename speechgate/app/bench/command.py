@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+from collections.abc import Callable
+from itertools import cycle, islice
 from pathlib import Path
 
 
@@ -14,27 +16,42 @@ def _positive(text: str) -> int:
 
 def add_arguments(bench: argparse.ArgumentParser) -> None:
     tasks = bench.add_subparsers(dest="task", required=True)
-    about = "send recordings, and report speed, latency and word error rate"
-    add = tasks.add_parser("transcribe", help=about, description=about).add_argument
+
+    def task(name: str, model: str, about: str) -> Callable[..., argparse.Action]:
+        add = tasks.add_parser(name, help=about, description=about).add_argument
+        add("--url", default="http://127.0.0.1:8000", help="the server (%(default)s)")
+        add("--api-key", metavar="KEY", help="a bearer key (SPEECHGATE_API_KEY)")
+        add("--model", default=model, help="the model to ask for (%(default)s)")
+        add("--clients", type=_positive, default=1, metavar="N", help="parallel clients (1)")
+        add("--timeout", type=_positive, default=3600, metavar="SECONDS", help="for a reply (3600)")
+        add("--json", action="store_true", help="print JSON in place of a table")
+        return add
+
+    add = task("transcribe", "whisper-1", "send recordings; report speed, latency and word errors")
     add("files", nargs="+", type=Path, metavar="FILE", help="recordings, or JSONL manifests")
-    add("--url", default="http://127.0.0.1:8000", help="the server (%(default)s)")
-    add("--api-key", metavar="KEY", help="a bearer key (SPEECHGATE_API_KEY)")
-    add("--model", default="whisper-1", help="the model to ask for (%(default)s)")
     add("--language", help="the language to send (none)")
-    add("--clients", type=_positive, default=1, metavar="N", help="parallel clients (1)")
-    add("--timeout", type=_positive, default=3600, metavar="SECONDS", help="for a reply (3600)")
     add("--stream", action="store_true", help="ask for events, and time the first text")
-    add("--json", action="store_true", help="print JSON in place of a table")
+
+    add = task("speak", "tts-1", "send texts; report the time to first audio, speed and stalls")
+    add("files", nargs="*", type=Path, metavar="FILE", help="a text a line (built-in sentences)")
+    add("--voice", default="alloy", help="the voice to ask for (%(default)s)")
+    add("--requests", type=_positive, metavar="N", help="in all (each text, and 4 a client)")
 
 
 def run(arguments: argparse.Namespace) -> int:
     """The exit status: 1 if any request failed."""
-    from speechgate.app.bench import load, samples, transcribe
+    from speechgate.app.bench import load, samples, speak, transcribe
 
-    recordings = samples.read_samples(arguments.files)
     key = arguments.api_key or os.environ.get("SPEECHGATE_API_KEY")
+    model, clients = arguments.model, arguments.clients
     with load.connect(arguments.url, key, arguments.timeout) as http:
-        client = transcribe.Transcriber(http, arguments.model, arguments.language, arguments.stream)
-        summary = client.measure(recordings, arguments.clients)
+        if arguments.task == "speak":
+            texts = speak.read_texts(arguments.files)
+            count = arguments.requests or max(len(texts), 4 * clients)
+            texts = list(islice(cycle(texts), count))
+            summary = speak.Listener(http, model, arguments.voice).measure(texts, clients)
+        else:
+            client = transcribe.Transcriber(http, model, arguments.language, arguments.stream)
+            summary = client.measure(samples.read_samples(arguments.files), clients)
     print(json.dumps(summary, indent=2) if arguments.json else load.table(summary))
     return 1 if summary["errors"] else 0

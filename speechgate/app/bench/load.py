@@ -25,6 +25,8 @@ class Outcome:
     audio_seconds: float = 0.0
     text: str = ""
     error: str | None = None
+    behind: float = 0.0
+    """Seconds for which a listener would have had nothing to play."""
 
 
 class ReplyError(Exception):

@@ -1,0 +1,47 @@
+"""From an embedding or rerank model's settings to its engine."""
+
+from collections.abc import Callable
+from functools import partial
+
+from speechgate.app.settings import EncoderSettings
+from speechgate.core.engine import TextEncoder
+from speechgate.core.errors import StartupError
+from speechgate.engines.devices import Device
+from speechgate.engines.retrieval import bert, files, on_torch
+from speechgate.engines.torch_device import import_extra
+
+
+def prepare(settings: EncoderSettings, device: Device, rerank: bool) -> Callable[[], TextEncoder]:
+    """Download and convert what the model needs, and give the function that loads it."""
+    model, trusted = settings.model, settings.trust_remote_code
+    description = files.fetch_description(model, rerank)
+    if files.has_own_code(description) and not trusted:
+        raise StartupError(
+            "it comes with Python code, which is never run unasked. If you trust its author, "
+            "set trust_remote_code = true in its table, and install the extra 'torch'"
+        )
+    if rerank:
+        files.require_classifier(description)
+    configured = {key.replace("default", ""): text for key, text in settings.prompts.items()}
+    prompts = files.read_prompts(model, description, configured)
+    why = "its runtime is torch" if settings.runtime == "torch" else None
+    if not (why := why or files.why_torch(description, rerank)):
+        converted = bert.prepare(
+            files.fetch_weights(model, description), device, settings.precision
+        )
+        return partial(bert.CrossEncoder if rerank else bert.Embedder, converted, prompts, device)
+
+    import_extra("sentence_transformers", "torch", because=f"{why}, so it")
+    precision = settings.precision or on_torch.PRECISIONS[0]
+    if precision not in on_torch.PRECISIONS:
+        raise StartupError(f"on torch its precision is one of {', '.join(on_torch.PRECISIONS)}")
+    others = ("*.model", "*.txt", "*.jinja", *["*.py"] * trusted)
+    return partial(
+        on_torch.TorchEncoder,
+        files.fetch_weights(model, description, *others),
+        prompts,
+        device,
+        reranks=rerank,
+        precision=precision,
+        trust_remote_code=trusted,
+    )

@@ -1,0 +1,71 @@
+"""Chooses the model, voice and language that a speech request means."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from speechgate.core.catalog import Served
+from speechgate.core.engine import Synthesizer
+from speechgate.core.errors import InvalidRequestError, quoted
+from speechgate.text.languages import language_code
+
+# Dealt out to the loaded voices in turn. Higher and lower voices alternate, as the defaults do.
+OPENAI_VOICES = (
+    *("alloy", "ash", "coral", "echo", "nova", "onyx", "sage"),
+    *("fable", "shimmer", "ballad", "marin", "cedar", "verse"),
+)
+
+
+class Speaker(NamedTuple):
+    model: Served[Synthesizer]
+    voice: str
+    language: str
+
+
+def choose_speaker(
+    models: Sequence[Served[Synthesizer]], aliases: Mapping[str, str], name: str, language: str
+) -> Speaker:
+    """`models` are the candidates, best first. An empty name or language leaves it open."""
+    name = name or OPENAI_VOICES[0]
+    code = language_code(language)
+    for voice in (aliases.get(name), name):
+        for model in models:
+            if voice and (own := model.engine.language_of(voice)):
+                return _in_language(Speaker(model, voice, own), language)
+    if name.lower() not in OPENAI_VOICES:
+        loaded = [*aliases, *(voice for model in models for voice in model.engine.voices)]
+        raise InvalidRequestError(
+            f"The voice {quoted(name)} is not loaded. Use one of {', '.join(loaded[:20])}"
+            f"{' and the others in /v1/audio/voices' * (len(loaded) > 20)}, "
+            f"or an OpenAI voice: {', '.join(sorted(OPENAI_VOICES))}.",
+            param="voice",
+        )
+    first = next(iter(models[0].engine.voices.values()))
+    for wanted in (code, language_code(first)):
+        for model in models:
+            voices = model.engine.voices
+            if able := [each for each, own in voices.items() if language_code(own) == wanted]:
+                voice = _dealt(name.lower(), able)
+                return _in_language(Speaker(model, voice, voices[voice]), language)
+    raise AssertionError("the first voice speaks its own language")
+
+
+def _dealt(name: str, voices: Sequence[str]) -> str:
+    """Kokoro has namesakes of some of OpenAI's voices, such as af_nova."""
+    turn = OPENAI_VOICES.index(name)
+    namesakes = (voice for voice in voices if turn and voice.endswith(f"_{name}"))
+    return next(namesakes, voices[turn % len(voices)])
+
+
+def _in_language(speaker: Speaker, language: str) -> Speaker:
+    code, own = language_code(language), language_code(speaker.language)
+    others = speaker.model.engine.languages
+    if not code or language.strip().lower() == own:
+        return speaker
+    if code != own and code not in others:
+        raise InvalidRequestError(
+            f"The language {quoted(language)} cannot be used: the voice {quoted(speaker.voice)} "
+            f"speaks {', '.join(dict.fromkeys([str(own), *others]))}.",
+            param="language",
+        )
+    region = language.strip().replace("_", "-").partition("-")[2]
+    return speaker._replace(language=f"{code}-{region}" if region else code)

@@ -1,1 +1,0 @@
-"""BERT: embeddings and rerank."""

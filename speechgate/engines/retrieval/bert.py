@@ -1,0 +1,94 @@
+"""BERT, RoBERTa and XLM-RoBERTa embedders and cross-encoders on CTranslate2."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speechgate.audio import Floats
+from speechgate.core.engine import Reading, Tokens
+from speechgate.core.errors import StartupError
+from speechgate.engines.cache import converted
+from speechgate.engines.checkpoint import read_json
+from speechgate.engines.devices import Device, storage_for
+from speechgate.engines.retrieval.convert import HEAD, convert, first_position
+from speechgate.engines.retrieval.pooling import Pooling
+from speechgate.engines.retrieval.tokens import TokenizingEncoder, load_tokenizer
+
+
+@dataclass(frozen=True)
+class BertFiles:
+    source: Path
+    converted: Path
+    precision: str
+
+
+def prepare(source: Path, device: Device, precision: str | None) -> BertFiles:
+    """int8 moves vectors too far to be a default."""
+    precision = device.precision(precision, "float16" if device.gpu else "float32")
+    storage = storage_for(precision)
+    folder = converted(source, f"bert-{storage}", lambda target: convert(source, target, storage))
+    return BertFiles(source, folder, precision)
+
+
+class _Bert(TokenizingEncoder):
+    def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
+        import ctranslate2
+
+        config = read_json(files.source / "config.json")
+        sentence_config = read_json(files.source / "sentence_bert_config.json", optional=True)
+        tokenizer_config = read_json(files.source / "tokenizer_config.json", optional=True)
+        positions = config["max_position_embeddings"] - first_position(config)
+        length = sentence_config.get("max_seq_length") or tokenizer_config.get("model_max_length")
+        self._one_type = config.get("type_vocab_size", 2) == 1 or config["model_type"] != "bert"
+        options = device.ctranslate2_options(files.precision)
+        self._encoder = ctranslate2.Encoder(str(files.converted), **options)
+        window = int(min(length or positions, positions))
+        lower_case = bool(sentence_config.get("do_lower_case"))
+        super().__init__(load_tokenizer(files.source), window, device, lower_case)
+        self.prompts, self.precision, self.lanes = prompts, files.precision, device.lanes
+
+    def _forward(self, batch: Sequence[Tokens]) -> Any:
+        types = [[0] * len(each.ids) if self._one_type else each.type_ids for each in batch]
+        return self._encoder.forward_batch([each.ids for each in batch], token_type_ids=types)
+
+
+class Embedder(_Bert):
+    def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
+        super().__init__(files, prompts, device)
+        self._pooling = Pooling(files.source)
+        self._left_out = {  # the first token and the prompt's, where the model does not pool them
+            prompt: len(self.tokenize([""], Reading(prompt))[0].ids) - 1
+            for prompt in prompts.values()
+            if prompt and not self._pooling.includes_prompt
+        }
+
+    def _rows(self, batch: Sequence[Tokens]) -> Floats:
+        spans = [
+            range(min(self._left_out.get(each.prompt, 0), len(each.ids) - 1), len(each.ids))
+            for each in batch
+        ]
+        return self._pooling(_to_numpy(self._forward(batch).last_hidden_state), spans)
+
+
+class CrossEncoder(_Bert):
+    reranks = True
+
+    def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
+        if not (files.converted / HEAD).is_file():
+            raise StartupError("it has no classifier, so it is not a cross-encoder")
+        with np.load(files.converted / HEAD) as head:
+            self._weight, self._bias = head["weight"], head["bias"]
+        super().__init__(files, prompts, device)
+
+    def _rows(self, batch: Sequence[Tokens]) -> Floats:
+        pooled = _to_numpy(self._forward(batch).pooler_output)
+        return np.asarray(pooled @ self._weight.T + self._bias, np.float32)
+
+
+def _to_numpy(view: Any) -> Floats:
+    from ctranslate2 import DataType, Device
+
+    return np.array(view.to(DataType.float32).to_device(Device.cpu))

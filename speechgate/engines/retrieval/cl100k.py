@@ -1,0 +1,97 @@
+"""Turns OpenAI's token ids, which LangChain sends in place of text, back into text."""
+
+import base64
+import hashlib
+import logging
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import httpx
+from huggingface_hub import constants
+
+from speechgate.core.errors import InvalidRequestError
+
+log = logging.getLogger(__name__)
+
+URL = "https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken"
+_SHA256 = "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7"
+_CACHED_AS = "9b5ad71b2ce5302211f9c61530b329a4922fc6a4"
+"""The name that tiktoken gives the table in its cache."""
+_SPECIAL = {
+    "<|endoftext|>": 100257,
+    "<|fim_prefix|>": 100258,
+    "<|fim_middle|>": 100259,
+    "<|fim_suffix|>": 100260,
+    "<|endofprompt|>": 100276,
+}
+
+
+def _own_file() -> Path:
+    return Path(constants.HF_HOME, "speechgate", "cl100k_base.tiktoken")
+
+
+def _read_table() -> bytes | None:
+    tiktokens = os.environ.get("TIKTOKEN_CACHE_DIR") or Path(
+        tempfile.gettempdir(), "data-gym-cache"
+    )
+    for file in (_own_file(), Path(tiktokens, _CACHED_AS)):
+        with suppress(OSError):
+            if hashlib.sha256(table := file.read_bytes()).hexdigest() == _SHA256:
+                return table
+    return None
+
+
+def fetch_table(again: bool) -> None:
+    """Try to put the table in the cache. Unless `again`, a machine that has tried does not."""
+    file = _own_file()
+    tried = file.with_suffix(".tried")
+    if file.is_file() and _read_table():
+        return
+    try:
+        if not (table := _read_table()):
+            if constants.HF_HUB_OFFLINE or (tried.exists() and not again):
+                return
+            tried.parent.mkdir(parents=True, exist_ok=True)
+            tried.touch()
+            table = httpx.get(URL, timeout=5, follow_redirects=True).raise_for_status().content
+        if hashlib.sha256(table).hexdigest() != _SHA256:
+            raise ValueError("the download is damaged")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(table)  # a write that is cut short fails the hash, and is made again
+    except (httpx.HTTPError, OSError, ValueError) as error:
+        log.warning(
+            "Cannot fetch tiktoken's cl100k_base table (%s). Only embedding requests that send "
+            "token ids need it; see docs/retrieval.md.",
+            str(error).partition("\n")[0] or type(error).__name__,
+        )
+
+
+@cache
+def _encoding() -> Any:
+    import tiktoken
+
+    if not (table := _read_table()):
+        raise InvalidRequestError(
+            "'input' is token ids, and this server lacks the cl100k_base table to read them. Send "
+            "text (in LangChain, set check_embedding_ctx_length=False), or on the server run "
+            "`speechgate pull` while online.",
+            param="input",
+        )
+    ranks = {base64.b64decode(token): int(id) for token, id in map(bytes.split, table.splitlines())}
+    # tiktoken.get_encoding would download the table, which a request must never cause.
+    return tiktoken.Encoding("ids", pat_str=".", mergeable_ranks=ranks, special_tokens=_SPECIAL)
+
+
+def decode(rows: Sequence[Sequence[int]]) -> list[str]:
+    encoding = _encoding()
+    try:
+        return [encoding.decode(row) for row in rows]
+    except (KeyError, OverflowError):
+        raise InvalidRequestError(
+            "'input' has a token id that cl100k_base does not; send text instead.", param="input"
+        ) from None

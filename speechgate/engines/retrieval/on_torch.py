@@ -1,0 +1,58 @@
+"""Any other embedder or cross-encoder that sentence-transformers loads."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from speechgate.audio import Floats
+from speechgate.core.engine import Tokens
+from speechgate.core.errors import StartupError
+from speechgate.engines.devices import Device
+from speechgate.engines.retrieval.tokens import TokenizingEncoder
+from speechgate.engines.torch_device import import_extra, torch_device
+
+PRECISIONS = ("float32", "bfloat16", "float16")
+"""The first is the default on a GPU too: some models overflow float16, and raise no error."""
+_LONGEST_WINDOW = 2**17
+
+
+class TorchEncoder(TokenizingEncoder):
+    def __init__(
+        self,
+        folder: Path,
+        prompts: Mapping[str, str],
+        device: Device,
+        *,
+        reranks: bool,
+        precision: str,
+        trust_remote_code: bool,
+    ) -> None:
+        library, device = import_extra("sentence_transformers", "torch"), torch_device(device)
+        self._model = model = (library.CrossEncoder if reranks else library.SentenceTransformer)(
+            str(folder),
+            device=device.name,
+            trust_remote_code=trust_remote_code,
+            model_kwargs={"dtype": precision},
+        )
+        backend = getattr(model.tokenizer, "backend_tokenizer", model.tokenizer)
+        if not isinstance(backend, Tokenizer):
+            raise StartupError("its tokenizer has no fast form, so its tokens cannot be counted")
+        # A copy, because the library changes its own one's settings at each call.
+        window = int(min(model.max_seq_length or _LONGEST_WINDOW, _LONGEST_WINDOW))
+        super().__init__(Tokenizer.from_str(backend.to_str()), window, device, lower_case=False)
+        self.prompts, self.precision, self.reranks = prompts, precision, reranks
+
+    def batch_key(self, item: Sequence[Tokens]) -> Hashable:
+        return super().batch_key(item), item[0].prompt
+
+    def _rows(self, batch: Sequence[Tokens]) -> Floats:
+        prompt = batch[0].prompt  # given apart, since some models leave it out of their pooling
+        inputs = [(each.texts[0].removeprefix(prompt), *each.texts[1:]) for each in batch]
+        options = {"prompt": prompt, "batch_size": len(batch), "show_progress_bar": False}
+        if self.reranks:
+            rows = self._model.predict(inputs, activation_fn=lambda logits: logits, **options)
+        else:
+            rows = self._model.encode([text for [text] in inputs], **options)
+        return np.asarray(rows, np.float32).reshape(len(batch), -1)

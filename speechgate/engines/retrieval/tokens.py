@@ -1,0 +1,147 @@
+"""Fits texts, or a query and its documents, into a model's window."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tokenizers import Tokenizer, implementations, normalizers, processors
+
+from speechgate.audio import Floats
+from speechgate.core.engine import Reading, TextEncoder, Tokens
+from speechgate.core.errors import StartupError
+from speechgate.engines.checkpoint import read_json
+from speechgate.engines.devices import Device, largest_batch
+
+_CPU_TOKENS = 1024
+"""Larger batches fall out of the processor's cache and get slower."""
+_GPU_TOKENS = 32_768
+_GPU_BYTES_A_TOKEN = 100_000
+_CHARACTERS_A_TOKEN = 64
+"""Far more than any has. Text beyond this cannot reach the window, so it is not tokenized."""
+
+
+def load_tokenizer(folder: Path) -> Any:
+    """Older repositories have only the vocabulary, and their settings beside it."""
+    config = read_json(folder / "tokenizer_config.json", optional=True)
+    if (folder / "tokenizer.json").is_file():
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    elif (folder / "vocab.txt").is_file():
+        built = implementations.BertWordPieceTokenizer(str(folder / "vocab.txt"))
+        tokenizer = Tokenizer.from_str(built.to_str())
+    else:
+        files = str(folder / "vocab.json"), str(folder / "merges.txt")
+        built = implementations.ByteLevelBPETokenizer(*files, config.get("add_prefix_space", False))
+        tokenizer = Tokenizer.from_str(built.to_str())
+        ends = [(token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>")]
+        tokenizer.post_processor = processors.RobertaProcessing(*ends)
+    if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
+        normalizer.lowercase = config.get("do_lower_case", normalizer.lowercase)
+        normalizer.strip_accents = config.get("strip_accents", normalizer.strip_accents)
+    return tokenizer
+
+
+class _Text(NamedTuple):
+    text: str
+    encoding: Any
+    cut: bool
+
+    def within(self, most: int, keep_end: bool = False) -> tuple[list[int], str, bool]:
+        """Its ids and its text, and whether any of it is left out."""
+        ids = self.encoding.ids
+        if len(ids) <= most:
+            return ids, self.text, self.cut
+        if keep_end:
+            return ids[-most:], self.text[self.encoding.offsets[-most][0] :], True
+        return ids[:most], self.text[: self.encoding.offsets[most - 1][1]], True
+
+
+class TokenizingEncoder(TextEncoder):
+    """Tokenizing and batching, for a subclass that runs the network."""
+
+    reranks = False
+
+    def __init__(self, tokenizer: Any, window: int, device: Device, lower_case: bool) -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        self._tokenizer, self.window, self._lower_case = tokenizer, window, lower_case
+        self._single, self._pair = self._template("a"), self._template("a", "b")
+        self._on_gpu = device.gpu is not None
+        self.device, self.threads = device.name, device.threads
+        self.capacity = (
+            device.batch_that_fits(_GPU_BYTES_A_TOKEN, _GPU_TOKENS) if device.gpu else _CPU_TOKENS
+        )
+
+    def _template(self, *texts: str) -> list[tuple[int | None, list[int], int]]:
+        """Runs of an input: which text each is (None for special tokens), its ids and its type."""
+        sample = self._tokenizer.encode(*texts)
+        rows = zip(sample.sequence_ids, sample.type_ids, sample.ids, strict=True)
+        runs = groupby(rows, lambda row: row[:2])
+        return [(slot, [row[2] for row in run], type) for (slot, type), run in runs]
+
+    def tokenize(self, texts: Sequence[str], reading: Reading) -> list[Tokens]:
+        paired = reading.query is not None
+        template = self._pair if paired else self._single
+        room = self.window - sum(len(ids) for slot, ids, _ in template if slot is None)
+        most, keep_end = min(reading.max_tokens or room, room), reading.keep_end
+        if reading.query is None:
+            prompted = self._encode([reading.prompt + text for text in texts], keep_end)
+            inputs = [[text.within(most, keep_end)] for text in prompted]
+        else:
+            [query], inputs = self._encode([reading.prompt + reading.query], False), []
+            for document in self._encode(texts, keep_end):
+                # The document gives way, down to the last eighth of the window.
+                share = min(most, max(room - len(query.encoding), room // 8))
+                kept = document.within(share, keep_end)
+                inputs.append([query.within(room - len(kept[0])), kept])
+
+        results = []
+        for parts in inputs:
+            runs = [(ids if slot is None else parts[slot][0], t) for slot, ids, t in template]
+            results.append(
+                Tokens(
+                    ids=[each for ids, _ in runs for each in ids],
+                    type_ids=[type for ids, type in runs for _ in ids],
+                    truncated=any(cut for _, _, cut in parts),
+                    texts=[text for _, text, _ in parts],
+                    prompt=reading.prompt,
+                )
+            )
+        return results
+
+    def _encode(self, texts: Sequence[str], keep_end: bool) -> list[_Text]:
+        most = self.window * _CHARACTERS_A_TOKEN
+        kept = [text[-most:] if keep_end else text[:most] for text in texts]
+        kept = [text.lower() for text in kept] if self._lower_case else kept
+        encodings = self._tokenizer.encode_batch(kept, add_special_tokens=False)
+        return list(map(_Text, kept, encodings, (len(text) > most for text in texts)))
+
+    def batch_key(self, item: Sequence[Tokens]) -> Hashable:
+        """Lengths within a factor of two, so that padding stays cheap."""
+        return max(31, *(len(tokens.ids) for tokens in item)).bit_length()
+
+    def cost(self, item: Sequence[Tokens]) -> float:
+        return len(item) * max(1, *(len(tokens.ids) for tokens in item))
+
+    def inputs(self, item: Sequence[Tokens]) -> int:
+        return len(item)
+
+    def run(self, items: Sequence[Sequence[Tokens]]) -> list[Floats]:
+        rows = self._rows([tokens for item in items for tokens in item])
+        return np.split(rows, np.cumsum([len(item) for item in items[:-1]], dtype=int))
+
+    @abstractmethod
+    def _rows(self, batch: Sequence[Tokens]) -> Floats:
+        """One row for each input."""
+
+    def warm_up(self) -> None:
+        size = min(self.window, 512)
+        sample = self.tokenize(["ready " * size], Reading(query="a" if self.reranks else None))
+        self.width = self._rows(sample).shape[1]
+        if self.reranks and self.width != 1:
+            raise StartupError(f"it has {self.width} labels, and a reranker gives one score")
+        rows = max(1, int(self.capacity // size))
+        if self._on_gpu and (fit := largest_batch(rows, lambda n: self._rows(sample * n))) < rows:
+            self.capacity = fit * size

@@ -1,0 +1,1 @@
+"""Speech: Piper, Kokoro, Coqui TTS and GPT-SoVITS."""

@@ -1,0 +1,93 @@
+"""GPT-SoVITS, through the `api_v2` server that the operator runs."""
+
+import io
+import wave
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import httpx
+import numpy as np
+
+from speechgate.audio.level import gain_for, trimmed
+from speechgate.core.engine import Sentence, Sound, Synthesizer
+from speechgate.core.errors import StartupError, UpstreamError
+from speechgate.text.languages import language_code
+
+_TIMEOUT = httpx.Timeout(120, connect=5)
+
+
+@dataclass(frozen=True)
+class Reference:
+    audio: str
+    """A path on the GPT-SoVITS server."""
+    text: str
+    language: str
+
+
+class Sovits(Synthesizer):
+    """One lane: the server keeps the current reference in its model, for all callers."""
+
+    device, precision = "remote", "unknown"
+    languages = ("en", "zh", "ja", "ko", "yue")
+
+    def __init__(self, url: str, references: Mapping[str, Reference]) -> None:
+        if not references:
+            raise StartupError("it needs a voice: a [tts.references.NAME] with its audio and text")
+        self.voices = {name: each.language for name, each in references.items()}
+        for tag in self.voices.values():
+            if language_code(tag) not in self.languages:
+                raise StartupError(f"it does not speak {tag}; use {', '.join(self.languages)}")
+        self._references = references
+        self._url = url.rstrip("/").removesuffix("/tts") + "/tts"
+        self._http = httpx.Client(timeout=_TIMEOUT)
+
+    def warm_up(self) -> None:
+        """Only the server can tell whether each reference exists."""
+        for voice in self.voices:
+            list(self.say(Sentence("Ready.", voice, "en")))
+
+    def say(self, sentence: Sentence) -> Iterator[Sound]:
+        reference = self._references[sentence.voice]
+        body = {
+            "text": sentence.text,
+            "text_lang": language_code(sentence.language),
+            "ref_audio_path": reference.audio,
+            "prompt_text": reference.text,
+            "prompt_lang": language_code(reference.language),
+            "text_split_method": "cut0",
+            "media_type": "wav",
+            "streaming_mode": False,
+        }
+        try:
+            sound = _read_wav(self._http.post(self._url, json=body))
+        except httpx.HTTPError as error:
+            raise UpstreamError(
+                f"The GPT-SoVITS server did not answer ({type(error).__name__}). "
+                "Check that api_v2.py runs at the configured url."
+            ) from error
+        speech = trimmed(sound.samples, sound.rate)
+        yield Sound(speech * np.float32(gain_for(speech, sound.rate)), sound.rate)
+
+
+def _read_wav(reply: httpx.Response) -> Sound:
+    if not reply.is_success:
+        try:
+            reason = ": ".join(map(str, reply.json().values()))
+        except (ValueError, AttributeError):
+            reason = reply.reason_phrase
+        raise UpstreamError(f"The GPT-SoVITS server answered {reply.status_code}: {reason[:200]}")
+    try:
+        with wave.open(io.BytesIO(reply.content)) as file:
+            channels, width, rate, count, *_ = file.getparams()
+            data = file.readframes(count)
+    except (wave.Error, EOFError):
+        channels = width = rate = count = 0
+        data = b""
+    if (channels, width) != (1, 2) or len(data) != 2 * count or rate < 8000:
+        raise UpstreamError("The GPT-SoVITS server's reply is not a whole mono 16-bit WAV file.")
+    samples = np.frombuffer(data, "<i2")
+    if not samples.any():  # a failed inference is a 200 with a second of silence at 16 kHz
+        raise UpstreamError(
+            "The GPT-SoVITS server failed, and sent silence. Its log has the cause."
+        )
+    return Sound(samples / np.float32(32768), rate)

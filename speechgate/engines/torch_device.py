@@ -1,0 +1,31 @@
+"""What the engines on torch share. torch comes only with an extra."""
+
+import importlib
+from typing import Any
+
+from speechgate.core.errors import StartupError
+from speechgate.engines.devices import Device
+
+
+def import_extra(module: str, extra: str, because: str = "") -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise StartupError(
+            f"{because or 'it'} needs the extra '{extra}' ({reason}). "
+            f'Run `pip install ".[{extra}]"` in the speechgate checkout'
+        ) from error
+
+
+def torch_device(device: Device) -> Device:
+    """Where torch can really run, with its threads set to the device's."""
+    import torch
+
+    if device.gpu and not torch.cuda.is_available():
+        device = device.without_gpu(
+            f"torch {torch.__version__} cannot use CUDA; install a build that suits the driver"
+        )
+    if not device.gpu:
+        torch.set_num_threads(device.threads)
+    return device

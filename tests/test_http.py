@@ -107,7 +107,12 @@ def test_models_are_listed_with_their_device_and_precision(client):
 
 
 def test_a_model_is_found_by_name_alias_or_dated_alias(client):
-    for name in ("openai/whisper-base", "gpt-transcribe", "gpt-4o-mini-transcribe-2025-12-15"):
+    for name in (
+        "openai/whisper-base",
+        "whisper-base",
+        "gpt-transcribe",
+        "gpt-4o-mini-transcribe-2025-12-15",
+    ):
         assert client.models.retrieve(name).id == "openai/whisper-base"
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("gpt-5")

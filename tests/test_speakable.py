@@ -40,6 +40,14 @@ def said(text, language="en-US", normalize=True, **spellings):
         ("https://example.com/a_b", "example dot com slash a underscore b"),
         ("jo.7@mail.org", "jo dot seven at mail dot org"),
         ("2*3*4 = 24", "two times three times four equals twenty four"),
+        (
+            "2^8, x² and 10⁻³",
+            "two to the power of eight, x squared and ten to the power of minus three",
+        ),
+        ("6 * 7 m² at 50 µg", "six times seven square meters at fifty micrograms"),
+        (r"$x + y$ is \frac{a}{b}, $5 or $6", "x plus y is a over b, five dollars or six dollars"),
+        ("Mon-Fri, Edit > Copy → done", "Monday to Friday, Edit, Copy to done"),
+        ("| Free | ❌ | ✔️ |", "Free, no, yes"),
         ("Well... fine 😀👍🏽", "Well, fine"),
     ],
 )

@@ -4,8 +4,10 @@ import base64
 import io
 import json
 import wave
+from contextlib import suppress
 
 import av
+import httpx
 import numpy as np
 import pytest
 
@@ -174,3 +176,14 @@ def test_bench_speak_reports_first_audio_and_speed(server):
     refused = run("bench", "speak", "--url", server.url, "--voice=nobody")
     assert refused.returncode == 1
     assert "nobody" in refused.stdout
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_speech_that_is_cut_off_leaves_no_traceback(server, stream):
+    body = {"input": TEXT * 500, "stream": stream}
+    before = server.metric("requests_total", operation="speech", outcome="timeout")
+    with suppress(httpx.RemoteProtocolError):
+        server.http.post(ROUTE, json=body, headers={"x-request-timeout": "0.5"})
+    assert server.metric("requests_total", operation="speech", outcome="timeout") == before + 1
+    server.http.post(ROUTE, json={"input": TEXT}).raise_for_status()
+    assert "Traceback" not in server.log

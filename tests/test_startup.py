@@ -107,3 +107,14 @@ def test_damaged_weights_stop_start_up_with_one_message(tmp_path, whisper_tiny):
 def test_a_port_in_use_stops_start_up_with_one_message(silent_hub):
     port = silent_hub[0].getsockname()[1]
     assert f"Cannot listen on 127.0.0.1:{port}" in stops_with(run("serve", f"--port={port}"))
+
+
+def test_ctrl_c_waits_for_open_requests_and_a_second_one_does_not():
+    with serve(*only(tts="en_US-john-medium")) as server:
+        body = {"input": "Word after word. " * 5000}
+        with server.http.stream("POST", "/v1/audio/speech", json=body):
+            server.process.send_signal(signal.SIGINT)
+            server.wait_for_log("Stopping after 1 open")
+            server.process.send_signal(signal.SIGINT)
+            assert server.process.wait(30) == 130
+        assert "Traceback" not in server.log

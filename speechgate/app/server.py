@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import threading
+from types import FrameType
 
 import uvicorn
 
@@ -13,9 +14,23 @@ from speechgate.app.asgi import create_app, create_gateway
 from speechgate.app.memory import release_free_memory, tune_allocator
 from speechgate.app.settings import Settings
 from speechgate.core.errors import StartupError
+from speechgate.core.gateway import Gateway
 from speechgate.engines.cores import usable_cores
 
 log = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, gateway: Gateway) -> None:
+        super().__init__(config)
+        self._open = gateway.registry.active
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self._open and self.should_exit and sig == signal.SIGINT:
+            os._exit(130)  # uvicorn would answer each open request with a bare 500 and a traceback
+        if self._open:
+            log.info("Stopping after %d open request(s); Ctrl-C quits now", len(self._open))
+        super().handle_exit(sig, frame)
 
 
 def serve(settings: Settings) -> None:
@@ -31,7 +46,7 @@ def serve(settings: Settings) -> None:
         access_log=False,
         timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
     )
-    server = uvicorn.Server(config)
+    server = _Server(config, gateway)
     failures: list[Exception] = []
 
     def load() -> None:

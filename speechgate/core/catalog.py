@@ -57,7 +57,8 @@ def find(models: Sequence[Served[M_co]], name: str | None, *tasks: Task) -> Serv
         if name == model.name or name in model.aliases:
             return model
     for model in candidates:
-        if re.fullmatch(f"({_HOSTED[model.task]}){_DATED}", name):
+        hosted = re.fullmatch(f"({_HOSTED[model.task]}){_DATED}", name)
+        if hosted or model.name.endswith(f"/{name}"):
             return model
     loaded = ", ".join(model.name for model in candidates)
     raise ModelNotFoundError(

@@ -1,5 +1,8 @@
 """The failures that may cross the Gateway. Each front maps them onto its own protocol."""
 
+import shlex
+import sys
+
 
 class GatewayError(Exception):
     """A request failed. The message names the cause and, where there is one, the fix."""
@@ -51,6 +54,12 @@ class UpstreamError(GatewayError):
 
 class StartupError(Exception):
     """A command cannot start. The message is shown to the operator with no traceback."""
+
+
+def install_advice(extra: str) -> str:
+    """Names this interpreter, since `pip` alone is another one's when no environment is active."""
+    command = f'{shlex.quote(sys.executable)} -m pip install -c constraints.txt -e ".[{extra}]"'
+    return f"run `{command}` in the speechgate checkout"
 
 
 def quoted(value: str) -> str:

@@ -120,7 +120,8 @@ class Speech:
         if word := unreadable(" ".join(blocks), language_code(language) or ""):
             raise InvalidRequestError(
                 f"'input' has {quoted(word)}, in a script that the voice {quoted(voice)} cannot "
-                f"read as {language}. Choose another voice or language, or use Latin letters.",
+                f"read as {language}. Respell it in Latin letters, or use a voice and language "
+                "that can.",
                 param="input",
             )
         for block in blocks:

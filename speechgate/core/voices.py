@@ -32,9 +32,12 @@ def choose_speaker(
             if voice and (own := model.engine.language_of(voice)):
                 return _in_language(Speaker(model, voice, own), language)
     if name.lower() not in OPENAI_VOICES:
-        loaded = [*aliases, *(voice for model in models for voice in model.engine.voices)]
+        engines = [model.engine for model in models]
+        loaded = [a for a, voice in aliases.items() if any(e.language_of(voice) for e in engines)]
+        loaded += [voice for engine in engines for voice in engine.voices]
+        whose = f"a voice of {models[0].name}" if len(models) == 1 else "loaded"
         raise InvalidRequestError(
-            f"The voice {quoted(name)} is not loaded. Use one of {', '.join(loaded[:20])}"
+            f"The voice {quoted(name)} is not {whose}. Use one of {', '.join(loaded[:20])}"
             f"{' and the others in /v1/audio/voices' * (len(loaded) > 20)}, "
             f"or an OpenAI voice: {', '.join(sorted(OPENAI_VOICES))}.",
             param="voice",

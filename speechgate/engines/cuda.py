@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from speechgate.core.errors import install_advice
+
 _DRIVER = "libcuda.so.1"
 _CUBLAS = ("libcublasLt.so.12", "libcublas.so.12")
 _OLDEST_DRIVER = 12_000
@@ -62,8 +64,7 @@ def load_cublas() -> None:
             ctypes.CDLL(found, mode=ctypes.RTLD_GLOBAL)
         except OSError:
             raise CudaError(
-                f"cuBLAS 12 ({_CUBLAS[-1]}) is not installed; "
-                'run `pip install ".[cuda]"` in the speechgate checkout'
+                f"cuBLAS 12 ({_CUBLAS[-1]}) is not installed; {install_advice('cuda')}"
             ) from None
 
 

@@ -63,7 +63,8 @@ def _explain(error: Exception) -> str:
     if isinstance(cause, HfHubHTTPError) and cause.response.status_code in _REFUSED:
         return (
             f"there is no such folder, and Hugging Face answered {cause.response.status_code}. "
-            "Check the name, and set HF_TOKEN if the model is private or gated"
+            "Check the name, which has the form owner/name (openai/whisper-base), "
+            "and set HF_TOKEN if the model is private or gated"
         )
     reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
     return f"the download failed ({reason}). Check the network and the disk, or name a local folder"

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from speechgate.core.errors import StartupError
+from speechgate.core.errors import StartupError, install_advice
 from speechgate.engines.devices import Device
 
 
@@ -13,8 +13,7 @@ def import_extra(module: str, extra: str, because: str = "") -> Any:
     except (ImportError, OSError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise StartupError(
-            f"{because or 'it'} needs the extra '{extra}' ({reason}). "
-            f'Run `pip install ".[{extra}]"` in the speechgate checkout'
+            f"{because or 'it'} needs the extra '{extra}' ({reason}); {install_advice(extra)}"
         ) from error
 
 

@@ -19,6 +19,8 @@ _NUMBERED = regex.compile(r"\d{1,3}[.)]\s")
 _PRODUCT = regex.compile(r"(?<=\d)\*(?=\d)")
 _TAG = regex.compile(r"</?(b|i|u|em|strong|code|span|sub|sup)>", regex.I)
 _BREAK_TAG = regex.compile(r"</?(br|p|div|li|ul|ol|h[1-6]) ?/?>", regex.I)
+_VERDICTS = dict.fromkeys("✅✔☑✓", "✓") | dict.fromkeys("❌✖❎✗", "✗")
+"""Emoji that are the whole of a table's cell, as the plain marks that are read out."""
 _EMOJI = regex.compile(
     r"(?![©®™‼⁉↔])(\p{Extended_Pictographic}|\p{Emoji_Modifier}|\p{Regional_Indicator})"
     r"[\u200d\ufe0f\U000e0020-\U000e007f]*|[\ufe0f\u20e3]"
@@ -41,7 +43,8 @@ def plain_blocks(text: str) -> Iterator[str]:
         elif heading := _HEADING.match(line):
             alone = _inline(heading[1].removesuffix(" " + heading[0].split()[0]))
         elif line.startswith("|"):
-            alone = ", ".join(_inline(cell.strip()) for cell in line.split("|") if cell.strip())
+            cells = (cell.strip().rstrip("\ufe0f") for cell in line.split("|"))
+            alone = ", ".join(_VERDICTS.get(cell) or _inline(cell) for cell in cells if cell)
         bullet = _BULLET.match(line)
         if alone is not None or bullet or _NUMBERED.match(line):
             yield _inline(" ".join(paragraph))

@@ -2,12 +2,12 @@
 
 import re
 
-from speechgate.text.english import dates, numbers, shorthand
+from speechgate.text.english import dates, maths, numbers, shorthand
 
 
 def spell_out(sentence: str, day_first: bool = False) -> str:
     """`day_first`: 03/04/2025 is in April."""
-    text = shorthand.addresses(sentence)
+    text = maths.formulas(shorthand.addresses(sentence))
     text = numbers.codes(text)
     text = dates.times(dates.dates(text, day_first))
     text = numbers.amounts(shorthand.abbreviations(text))

@@ -7,6 +7,8 @@ from speechgate.text.english.numbers import number, say
 _MONTHS = "January February March April May June July August September October November December"
 _NAMES = _MONTHS.split()
 _BY_START = {name[:3].lower(): name for name in _NAMES}
+_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_WEEKDAYS = {short: name for name in _DAYS.split() for short in (name, name[:3])}
 # In lower case, "may", "march" and "mar" are more often verbs.
 _NOT_A_VERB = r"(?!(?:may|mar|march)\b(?! (?:\d\d?,? )?\d{4}))"
 _LONG, _SHORT = "|".join(_NAMES), "|".join(["sept", *_BY_START])
@@ -35,6 +37,11 @@ def dates(text: str, day_first: bool) -> str:
             return found[0]
         return _date(_NAMES[int(month) - 1], day, year, day_first)
 
+    weekday = rf"({'|'.join(_WEEKDAYS)})\b\.?"
+    text = re.sub(
+        rf"\b{weekday} ?[-–] ?{weekday}", lambda f: f"{_WEEKDAYS[f[1]]} to {_WEEKDAYS[f[2]]}", text
+    )
+    text = re.sub(rf"\b{weekday}(?=,? (?:\d|{_MONTH}))", lambda found: _WEEKDAYS[found[1]], text)
     written = rf"{_ALONE_BEFORE}(\d{{4}}|\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d?){_ALONE_AFTER}"
     text = re.sub(written, numeric, text)
     text = re.sub(rf"{_MONTH}-(\d\d?)-(?=\d{{4}})", r"\1 \2 ", text)

@@ -28,7 +28,8 @@ km/h kilometer~ per hour, kph kilometer~ per hour, m/s meter~ per second, Hz her
 MHz megahertz, GHz gigahertz, kB kilobyte~, KB kilobyte~, MB megabyte~, GB gigabyte~, TB terabyte~,
 Mbps megabit~ per second, Gbps gigabit~ per second, kW kilowatt~, kWh kilowatt hour~, MW megawatt~,
 V volt~, W watt~, dB decibel~, kcal kilocalorie~, °C degree~ Celsius, °F degree~ Fahrenheit,
-° degree~, % percent, ¢ cent~, USD U.S. dollar~, EUR euro~, GBP pound~
+μg microgram~, mcg microgram~, μs microsecond~, μm micrometer~, Ω ohm~, kΩ kilohm~,
+mAh milliamp hour~, ° degree~, % percent, ¢ cent~, USD U.S. dollar~, EUR euro~, GBP pound~
 """
 _UNITS: dict[str, str] = dict(re.findall(r"(sq ft|[^\s,]+) ([^,\n]+)", _TABLE))
 """A tilde marks where the plural's s goes."""
@@ -83,6 +84,7 @@ def codes(text: str) -> str:
 
 
 def amounts(text: str) -> str:
+    text = text.replace("\N{MICRO SIGN}", "μ")
     rate = rf"(\d(?: ?(?:{_UNIT}))?)(?<!km)(?<!\bm)/({'|'.join(_PER)})\b"
     text = re.sub(rate, lambda found: f"{found[1]} per {_PER[found[2]]}", text)
     text = re.sub(r"\bUS\$", "$", text)

@@ -77,6 +77,9 @@ def _roman(numeral: str) -> int:
 
 
 def symbols(text: str) -> str:
+    text = re.sub(r" ?(?:→|->|=>) ?", " to ", text)
+    text = re.sub(r"(?<=[a-z]{2}) > (?=[A-Z][a-z])", ", ", text)  # a path through menus
+    text = text.replace("✓", "yes").replace("✗", "no")
     for sign, word in ((" < ", " less than "), (" > ", " greater than "), ("_", " ")):
         text = text.replace(sign, word)
     return "".join(f" {_SYMBOLS[each]} " if each in _SYMBOLS else each for each in text)

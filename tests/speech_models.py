@@ -61,7 +61,7 @@ def tiny_coqui(folder):
         hidden_channels=32,
         hidden_channels_ffn_text_encoder=32,
         num_layers_text_encoder=1,
-        upsample_initial_channel_decoder=32,
+        upsample_initial_channel_decoder=64,
         init_discriminator=False,
         use_sdp=False,
         length_scale=2,
@@ -75,7 +75,9 @@ def tiny_coqui(folder):
     )
     config = VitsConfig(model_args=arguments, use_phonemes=False, languages=["en", "fr-fr"])
     model = Vits(config)
-    model.waveform_decoder.conv_post.weight.data *= 10  # about as loud as a trained one
+    for name, tensor in model.waveform_decoder.named_parameters():
+        # Random biases would drown its input, and leave a constant level in place of a sound.
+        tensor.data *= 0 if name.endswith("bias") else 30 if "conv_post" in name else 1
     model.config.save_json(folder / "config.json")
     torch.save({"model": model.state_dict()}, folder / "model.pth")
     return folder

@@ -1,6 +1,7 @@
-"""Tunes glibc's allocator for inference. With any other C library, this does nothing."""
+"""Keeps the process's memory low and level: glibc's allocator, and Python's collector."""
 
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
@@ -19,6 +20,18 @@ def tune_allocator(cores: int) -> None:
         _LIBC.mallopt(_TRIM_THRESHOLD, 256 * 2**20)
 
 
-def release_free_memory() -> None:
+def settle() -> None:
+    """Call once the models have loaded. What is alive then stays, so collections can skip it."""
+    gc.collect()
+    gc.freeze()
     if _LIBC:
         _LIBC.malloc_trim(0)
+
+
+def collect_cycles() -> None:
+    """Call every second or so, after `settle`.
+
+    PyAV's filter graphs and containers are reference cycles that hold a megabyte of native memory
+    each. Python counts only objects, so by itself it would let hundreds of them pile up.
+    """
+    gc.collect()

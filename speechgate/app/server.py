@@ -11,7 +11,7 @@ import uvicorn
 
 from speechgate.app import models
 from speechgate.app.asgi import create_app, create_gateway
-from speechgate.app.memory import release_free_memory, tune_allocator
+from speechgate.app.memory import collect_cycles, settle, tune_allocator
 from speechgate.app.settings import Settings
 from speechgate.core.errors import StartupError
 from speechgate.core.gateway import Gateway
@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, gateway: Gateway) -> None:
         super().__init__(config)
-        self._open = gateway.registry.active
+        self._gateway, self._open = gateway, gateway.registry.active
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0 and self._gateway.ready:  # a tick is 0.1 s
+            collect_cycles()
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self._open and self.should_exit and sig == signal.SIGINT:
@@ -52,7 +57,7 @@ def serve(settings: Settings) -> None:
     def load() -> None:
         try:
             models.load(gateway, models.pull(settings, cores))
-            release_free_memory()  # what loading and converting left behind
+            settle()
             log.info("Ready on %s (OpenAI base URL: %s/v1)", url, url)
         except Exception as error:
             failures.append(error)

@@ -155,3 +155,12 @@ def test_coqui_loads_a_catalogue_name_from_its_cache(tmp_path):
         [voice] = server.http.get("/v1/audio/voices").json()["voices"]
         assert (voice["id"], voice["language"]) == ("default", "en")
         assert len(server.http.post(ROUTE, json={"input": "Hello there."}).content) > 2000
+
+
+def test_a_second_speech_model_answers_to_its_name_without_the_owner(tmp_path):
+    (config := tmp_path / "speechgate.toml").write_text(
+        'tts = ["en_US-john-medium", "rhasspy/piper-voices"]'
+    )
+    with serve(*OFF, f"--config={config}") as server:
+        server.http.post(ROUTE, json={"input": "Hi.", "model": "piper-voices"}).raise_for_status()
+        assert server.metric("batch_size_count", model="rhasspy/piper-voices")

@@ -42,6 +42,10 @@ class Served(Generic[M_co]):
     scheduler: Scheduler
     created: int = field(default_factory=lambda: int(time.time()))
 
+    def is_named(self, name: str | None) -> bool:
+        """By a name of its own, with or without the owner, and not as a task's default."""
+        return name in (self.name, *self.aliases) or self.name.endswith(f"/{name}")
+
 
 def find(models: Sequence[Served[M_co]], name: str | None, *tasks: Task) -> Served[M_co]:
     """The model of `tasks` that answers to `name`. A task's first model is its default."""
@@ -57,8 +61,7 @@ def find(models: Sequence[Served[M_co]], name: str | None, *tasks: Task) -> Serv
         if name == model.name or name in model.aliases:
             return model
     for model in candidates:
-        hosted = re.fullmatch(f"({_HOSTED[model.task]}){_DATED}", name)
-        if hosted or model.name.endswith(f"/{name}"):
+        if model.is_named(name) or re.fullmatch(f"({_HOSTED[model.task]}){_DATED}", name):
             return model
     loaded = ", ".join(model.name for model in candidates)
     raise ModelNotFoundError(

@@ -78,7 +78,7 @@ class Gateway:
     ) -> speech.Speech:
         """Unless the request names one of the loaded models, its voice may come from any."""
         models = [self._choose(record, Task.TTS, model)]
-        if model not in (models[0].name, *models[0].aliases):
+        if not models[0].is_named(model):
             models = [each for each in self.models if each.task is Task.TTS]
         options = self.speech_options
         speaker = choose_speaker(models, options.voice_aliases, request.voice, request.language)

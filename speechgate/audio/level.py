@@ -36,3 +36,9 @@ def trimmed(samples: Floats, rate: int) -> Floats:
         return samples
     margin = int(_MARGIN_SECONDS * rate)
     return faded(samples[max(0, loud[0] - margin) : loud[-1] + margin], rate)
+
+
+def levelled(sentence: Floats, rate: int) -> Floats:
+    """A whole sentence, trimmed and at the common loudness."""
+    speech = trimmed(sentence, rate)
+    return speech * np.float32(gain_for(speech, rate))

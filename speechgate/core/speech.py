@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import IO
 
@@ -28,9 +28,9 @@ class SpeechOptions:
     """What the operator chose for every request."""
 
     max_characters: int
-    normalize: bool = True
-    dictionary: speakable.Dictionary = field(default_factory=lambda: speakable.Dictionary({}))
-    voice_aliases: Mapping[str, str] = field(default_factory=dict)
+    normalize: bool
+    dictionary: speakable.Dictionary
+    voice_aliases: Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 from speechgate.core.gateway import Gateway
 from speechgate.core.registry import Record
 
+AUDIO_TOKENS_A_SECOND = 50
+"""Positions of Whisper's encoder. A stream's usage can only be given in tokens."""
+
 
 async def _gateway(request: Request) -> Any:
     return request.app.state.gateway

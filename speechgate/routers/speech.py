@@ -16,12 +16,11 @@ from speechgate.audio.encode import AudioFormat
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.registry import Record
 from speechgate.core.speech import Speech, SpeechRequest
-from speechgate.routers.common import JsonBody, Text, TheGateway, TheRecord
+from speechgate.routers.common import AUDIO_TOKENS_A_SECOND, JsonBody, Text, TheGateway, TheRecord
 from speechgate.routers.streams import StreamedReply, event_stream
 
 router = APIRouter(tags=["Audio"])
 
-_AUDIO_TOKENS_A_SECOND = 50
 _EVENT_BYTES = 24_000
 """Some clients cannot read a line of over 64 KiB."""
 
@@ -74,7 +73,7 @@ async def _events(job: Speech, record: Record, characters: int) -> AsyncGenerato
             for start in range(0, len(chunk), _EVENT_BYTES):
                 audio = base64.b64encode(chunk[start : start + _EVENT_BYTES]).decode()
                 yield {"type": "speech.audio.delta", "audio": audio}
-    spoken = math.ceil(record.audio_seconds * _AUDIO_TOKENS_A_SECOND)
+    spoken = math.ceil(record.audio_seconds * AUDIO_TOKENS_A_SECOND)
     usage = {"input_tokens": characters, "output_tokens": spoken}
     yield {"type": "speech.audio.done", "usage": usage | {"total_tokens": characters + spoken}}
 

@@ -13,7 +13,7 @@ from speechgate.core.gateway import Gateway
 from speechgate.core.registry import Record
 from speechgate.core.transcription import Segment
 from speechgate.routers import transcripts
-from speechgate.routers.common import TheGateway, TheRecord
+from speechgate.routers.common import AUDIO_TOKENS_A_SECOND, TheGateway, TheRecord
 from speechgate.routers.streams import event_stream
 from speechgate.routers.transcription_form import (
     TranscriptionForm,
@@ -25,8 +25,6 @@ from speechgate.routers.transcription_form import (
 router = APIRouter(tags=["Audio"])
 
 _FORM = documented_form("file", TranscriptionForm)
-_AUDIO_TOKENS_A_SECOND = 50
-"""Positions of Whisper's encoder. A stream's usage can only be given in tokens."""
 
 
 async def _upload(request: Request) -> AsyncIterator[tuple[BinaryIO, TranscriptionForm]]:
@@ -86,7 +84,7 @@ async def _events(
             else:
                 yield event
             whole.append(segment)
-    audio_tokens = math.ceil(record.audio_seconds * _AUDIO_TOKENS_A_SECOND)
+    audio_tokens = math.ceil(record.audio_seconds * AUDIO_TOKENS_A_SECOND)
     yield {
         "type": "transcript.text.done",
         "text": "".join(segment.text for segment in whole).strip(),

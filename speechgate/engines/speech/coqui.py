@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from speechgate.audio.level import gain_for, trimmed
+from speechgate.audio.level import levelled
 from speechgate.core.engine import Sentence, Sound, Synthesizer
 from speechgate.core.errors import StartupError
 from speechgate.engines.devices import Device
@@ -127,5 +127,4 @@ class Coqui(Synthesizer):
             **self._speakers[sentence.voice],
         )
         rate = self._tts.synthesizer.output_sample_rate
-        speech = trimmed(np.array(samples, np.float32), rate)
-        yield Sound(speech * np.float32(gain_for(speech, rate)), rate)
+        yield Sound(levelled(np.array(samples, np.float32), rate), rate)

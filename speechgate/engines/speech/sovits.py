@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import httpx
 import numpy as np
 
-from speechgate.audio.level import gain_for, trimmed
+from speechgate.audio.level import levelled
 from speechgate.core.engine import Sentence, Sound, Synthesizer
 from speechgate.core.errors import StartupError, UpstreamError
 from speechgate.text.languages import language_code
@@ -65,8 +65,7 @@ class Sovits(Synthesizer):
                 f"The GPT-SoVITS server did not answer ({type(error).__name__}). "
                 "Check that api_v2.py runs at the configured url."
             ) from error
-        speech = trimmed(sound.samples, sound.rate)
-        yield Sound(speech * np.float32(gain_for(speech, sound.rate)), sound.rate)
+        yield Sound(levelled(sound.samples, sound.rate), sound.rate)
 
 
 def _read_wav(reply: httpx.Response) -> Sound:

@@ -5,7 +5,7 @@ INSTALL := $(PIP) install --constraint constraints.txt
 # `make run GPU=` skips the CUDA libraries on a machine that has a GPU.
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 
-.PHONY: run test test-all test-slow lint
+.PHONY: run test test-all test-slow test-agents lint
 
 run: .venv/.base $(if $(GPU),.venv/.cuda)
 	$(BIN)/speechgate serve $(ARGS)
@@ -13,11 +13,14 @@ run: .venv/.base $(if $(GPU),.venv/.cuda)
 test: .venv/.dev
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
-test-all: test test-slow
+test-all: test test-slow test-agents
 
 # The heavy extras have an environment of their own, so that `make test` runs without torch.
-test-slow: .venv/all/.installed
-	.venv/all/bin/pytest -m slow $(ARGS)
+test-slow: .venv/all/.installed .venv/mlflow/.installed
+	.venv/all/bin/pytest -m "slow and not agents" $(ARGS)
+
+test-agents: .venv/.dev .venv/agents/.installed
+	$(BIN)/pytest -m agents $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,7 +45,16 @@ lint: .venv/.dev
 
 .venv/all/.installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(BIN)/python -m venv .venv/all
-	.venv/all/bin/python -m pip install --constraint constraints.txt --editable ".[dev,coqui,torch]"
+	.venv/all/bin/python -m pip install --constraint constraints.txt --editable \
+		".[dev,coqui,torch,ray,cosyvoice]" "transformers[serving]" s3tokenizer
+	@touch $@
+
+# Outside programs whose pins conflict with ours.
+.venv/mlflow/.installed: PACKAGES := mlflow==3.18.2
+.venv/agents/.installed: PACKAGES := livekit-plugins-openai==1.8.9 "pipecat-ai[openai]==1.15.0"
+.venv/mlflow/.installed .venv/agents/.installed: | .venv/pyvenv.cfg
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/python -m pip install $(PACKAGES)
 	@touch $@
 
 # onnxruntime and onnxruntime-gpu share their files, so only one may be installed.

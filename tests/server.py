@@ -19,7 +19,8 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 def environment(**extra):
     """The developer's own settings must not reach the server under test."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("SPEECHGATE_")} | extra
+    own = ("SPEECHGATE_", "MLFLOW_", "ORT_")
+    return {k: v for k, v in os.environ.items() if not k.startswith(own)} | extra
 
 
 def only(**models):
@@ -28,11 +29,11 @@ def only(**models):
     return [f"--{task}={model}" for task, model in tasks.items()]
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=60, every=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.02)
+        time.sleep(every)
     return result
 
 

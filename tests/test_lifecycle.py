@@ -1,71 +1,19 @@
 """Admission, limits, hang-ups and faults: a real uvicorn around an engine that can be held."""
 
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import httpx
-import numpy as np
 import pytest
-import uvicorn
 
-from speechgate.app.asgi import create_app, create_gateway
-from speechgate.app.settings import Settings
-from speechgate.core.catalog import Task
-from speechgate.core.engine import Sound, Synthesizer
 from tests.helpers import error_of
+from tests.rig import SPEECH, open_request, recorded, rigged
 from tests.server import wait_for
-
-SPEECH = "/v1/audio/speech"
-KEY = {"authorization": "bearer secret"}
-
-
-class Held(Synthesizer):
-    device, precision = "cpu", "float32"
-
-    def __init__(self):
-        self.voices, self.said = {"only": "en"}, []
-        self.gate = threading.Event()
-
-    def say(self, sentence):
-        self.said.append(sentence.text)
-        assert self.gate.wait(10)
-        if sentence.text == "Fail.":
-            raise RuntimeError("private detail")
-        yield Sound(np.zeros(2400, np.float32), 24_000)
 
 
 @pytest.fixture
 def rig():
-    settings = Settings(api_key="secret", max_requests=1, max_json_bytes=1000)
-    gateway, engine = create_gateway(settings, cores=1), Held()
-    gateway.add(Task.TTS, "held", [], engine)
-    gateway.ready = True
-    server = uvicorn.Server(uvicorn.Config(create_app(settings, gateway), log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = listener.getsockname()
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        with httpx.Client(base_url=f"http://127.0.0.1:{address[1]}", headers=KEY) as http:
-            yield SimpleNamespace(http=http, engine=engine, gateway=gateway, address=address)
-        engine.gate.set()
-        server.should_exit = True
-        thread.join()
-
-
-def open_request(rig, body, length=None, key="secret"):
-    connection = socket.create_connection(rig.address, timeout=10)
-    head = (
-        f"POST {SPEECH} HTTP/1.1\r\nhost: test\r\nauthorization: Bearer {key}\r\n"
-        f"content-type: application/json\r\ncontent-length: {length or len(body)}\r\n\r\n"
-    )
-    connection.sendall(head.encode() + body)
-    return connection
-
-
-def recorded(rig, outcome):
-    return wait_for(lambda: f'outcome="{outcome}"}} 1.0' in rig.http.get("/metrics").text, 10)
+    with rigged(max_requests=1, max_json_bytes=1000) as running:
+        yield running
 
 
 def test_hanging_up_cancels_the_queued_work(rig):
@@ -119,14 +67,6 @@ def test_a_body_without_a_length_is_counted(rig):
     chunks = iter([b" " * 600, b" " * 600])
     reply = rig.http.post(SPEECH, content=chunks, headers={"content-type": "application/json"})
     assert "max_json_bytes" in error_of(reply, 413)["message"]
-
-
-def test_only_probes_and_docs_are_open_without_the_key(rig):
-    del rig.http.headers["authorization"]
-    for path in ("/health", "/ready", "/docs"):
-        assert rig.http.get(path).status_code == 200
-    for path in ("/v1/models", "/metrics"):
-        assert error_of(rig.http.get(path), 401)["code"] == "invalid_api_key"
 
 
 def test_a_fault_before_the_first_audio_is_a_500_and_the_server_carries_on(rig):

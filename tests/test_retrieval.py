@@ -10,7 +10,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
+from speechgate.app import encoders
+from speechgate.app.settings import EncoderSettings
+from speechgate.core.engine import Reading
 from speechgate.core.errors import InvalidRequestError
+from speechgate.engines.devices import Device
 from speechgate.engines.hub import fetch_checkpoint
 from speechgate.engines.retrieval import cl100k
 from tests.conftest import SENTENCE
@@ -218,3 +222,18 @@ def test_values_that_are_not_finite_are_never_served(tmp_path):
         reply = server.http.post("/v1/embeddings", json={"input": "importance"})
         assert "not finite" in error_of(reply, 500)["message"]
         assert server.http.post("/v1/embeddings", json={"input": "fine"}).status_code == 200
+
+
+def test_a_group_that_runs_out_of_memory_is_halved_and_gives_the_same_rows(monkeypatch):
+    settings = EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
+    engine = encoders.prepare(settings, Device(1), rerank=False)()
+    group = engine.tokenize([f"Text {number}." for number in range(7)], Reading())
+    [whole], rows = engine.run([group]), engine._rows
+
+    def cramped(batch):
+        if len(batch) > 2:
+            raise MemoryError
+        return rows(batch)
+
+    monkeypatch.setattr(engine, "_rows", cramped)
+    np.testing.assert_allclose(engine.run([group])[0], whole, atol=1e-5)

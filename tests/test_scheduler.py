@@ -6,8 +6,8 @@ from contextlib import aclosing
 import pytest
 
 from speechgate.core.engine import Engine
-from speechgate.core.registry import Record
-from speechgate.core.scheduler import BATCH_SECONDS, PATIENCE, Scheduler
+from speechgate.core.record import Record
+from speechgate.core.scheduler import BATCH_SECONDS, PATIENCE, SHRUNK_SECONDS, Scheduler
 
 
 class Gated(Engine):
@@ -246,3 +246,31 @@ async def test_listeners_that_never_catch_up_starve_nobody(scheduler, clock):
         ran += await engine.step()
     engine.gate.release(2)
     assert ran == ["voice"] * 4 + ["bulk"]
+
+
+async def test_a_batch_that_runs_out_of_memory_is_halved_and_batches_stay_small_a_while(
+    scheduler, clock
+):
+    sizes = []
+
+    class Cramped(Engine):
+        capacity = 8
+
+        def run(self, items):
+            sizes.append(len(items))
+            if len(items) > 2:
+                raise RuntimeError("CUDA failed with error out of memory")
+            return items
+
+    engine = Cramped()
+
+    async def tried():
+        sizes.clear()
+        results = await asyncio.gather(*(scheduler.submit(engine, n, request()) for n in range(8)))
+        assert results == [*range(8)]
+        return sizes
+
+    assert await tried() == [8, 4, 2, 2, 2, 2]
+    assert await tried() == [2, 2, 2, 2]
+    clock.now += SHRUNK_SECONDS
+    assert (await tried())[0] == 8

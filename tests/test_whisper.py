@@ -13,7 +13,7 @@ from speechgate.audio.reader import Recording
 from speechgate.core.catalog import Task
 from speechgate.core.engine import Heard, Listening
 from speechgate.core.errors import InvalidRequestError, StartupError
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 from speechgate.engines.whisper.guard import compression_ratio, find_skip, judge
 from tests.conftest import SENTENCE
 from tests.helpers import clip_of, load_whisper, manifest, samples_of, silence, wav, wer

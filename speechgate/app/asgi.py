@@ -1,12 +1,24 @@
 """Puts the Gateway, the fronts and the middleware together as one ASGI app."""
 
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
 from fastapi import FastAPI
 from fastapi.routing import APIRoute
+from starlette.middleware.cors import CORSMiddleware
 
 from speechgate import __version__
+from speechgate.app import tracking
+from speechgate.app.memory import collect_cycles
 from speechgate.app.middleware import RequestMiddleware, Work
 from speechgate.app.settings import Settings
+from speechgate.core.errors import StartupError
 from speechgate.core.gateway import Gateway, Limits
+from speechgate.core.keys import Keys
 from speechgate.core.speech import SpeechOptions
 from speechgate.engines.retrieval import cl100k
 from speechgate.routers import (
@@ -21,12 +33,18 @@ from speechgate.routers import (
 )
 from speechgate.text.speakable import Dictionary
 
+_UPLOADS = (transcriptions.router, bazarr.router)
+_JSON = (speech.router, embeddings.router, rerank.router)
+_EXPOSED = ("x-request-id", "server-timing", "retry-after", "x-should-retry", "x-truncated-inputs")
+
 
 def create_gateway(settings: Settings, cores: int) -> Gateway:
     limits = Limits(
         requests=settings.max_requests,
+        spool_bytes=settings.max_spool_bytes,
         audio_seconds=settings.max_audio_seconds,
         inputs=settings.max_inputs,
+        batch_seconds=settings.hung_seconds,
     )
     speech_options = SpeechOptions(
         max_characters=settings.max_speech_characters,
@@ -34,36 +52,70 @@ def create_gateway(settings: Settings, cores: int) -> Gateway:
         dictionary=Dictionary(settings.pronunciations),
         voice_aliases=settings.voice_aliases,
     )
-    return Gateway(limits, speech_options, cl100k.decode, cores)
+    return Gateway(Keys(settings.all_keys()), limits, speech_options, cl100k.decode, cores)
 
 
-def create_app(settings: Settings, gateway: Gateway) -> FastAPI:
+def create_app(
+    settings: Settings, gateway: Gateway, ask_replicas: operations.AskAll | None = None
+) -> FastAPI:
+    """`ask_replicas` is given under Ray Serve, where this app is one of several."""
+    mlflow = tracking.connect(os.environ)
+    if settings.spool_folder:
+        _spool_in(Path(settings.spool_folder).expanduser())
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        collector = asyncio.create_task(collect_cycles(lambda: gateway.ready))
+        if tracker := mlflow and tracking.Tracker(mlflow, gateway.metrics.untracked.inc):
+            gateway.registry.on_finish.append(tracker.observe)
+        yield
+        collector.cancel()
+        if tracker:
+            await asyncio.to_thread(tracker.close)
+
     app = FastAPI(
         title="speechgate",
         version=__version__,
         redoc_url=None,
         responses=errors.DOCUMENTED,
         exception_handlers=errors.HANDLERS,
+        lifespan=lifespan,
     )
-    app.state.gateway = gateway
+    app.state.gateway, app.state.ask_replicas = gateway, ask_replicas
     app.include_router(operations.router)
     app.include_router(models.router)
 
     work: dict[str, Work] = {}
-    for router, limit in (
-        (transcriptions.router, "max_upload_bytes"),
-        (bazarr.router, "max_upload_bytes"),
-        (speech.router, "max_json_bytes"),
-        (embeddings.router, "max_json_bytes"),
-        (rerank.router, "max_json_bytes"),
-    ):
+    for router in (*_UPLOADS, *_JSON):
         app.include_router(router)
         for route in router.routes:
             assert isinstance(route, APIRoute)
             # A route's name is its operation in metrics and logs.
-            work[route.path] = Work(route.name, getattr(settings, limit), limit)
+            work[route.path] = Work(route.name, any(router is each for each in _UPLOADS))
             gateway.watch(route.name)
 
-    key = settings.api_key.get_secret_value() if settings.api_key else None
-    app.add_middleware(RequestMiddleware, gateway=gateway, work=work, api_key=key)
+    proxied = ask_replicas is not None
+    app.add_middleware(RequestMiddleware, gateway, settings, work, proxied)
+    if settings.cors_origins:  # outermost: a preflight has no key, and errors need the headers too
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=_EXPOSED,
+        )
+    if gateway.keys.required:  # gives /docs a field for the key
+        document = app.openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
     return app
+
+
+def _spool_in(folder: Path) -> None:
+    """Starlette puts uploads where `tempfile` does, and has no setting for it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise StartupError(f"Cannot write to spool_folder {folder}: {error.strerror}") from None
+    tempfile.tempdir = str(folder.resolve())

@@ -1,11 +1,11 @@
 """The `speechgate` command."""
 
 import argparse
-import logging
 import os
 import sys
 
 from speechgate import __version__
+from speechgate.app import libraries, logs
 from speechgate.app.bench import command as bench
 from speechgate.app.settings import load_settings
 from speechgate.core.errors import StartupError
@@ -22,6 +22,8 @@ _SERVER_FLAGS = (
     ("host", "HOST", "the address to listen on (127.0.0.1)"),
     ("port", "PORT", "the port to listen on (8000)"),
     ("api-key", "KEY", "require this bearer key (none)"),
+    ("api-key-file", "FILE", "require one of the keys in this file, one to a line"),
+    ("log-format", "FORMAT", "text (the default) or json"),
     ("max-requests", "N", "requests in flight before the answer is 429 (256)"),
 )
 _EPILOG = (
@@ -50,16 +52,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     arguments = _parser().parse_args()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
-    logging.getLogger("speechgate").setLevel(logging.INFO)
-    # The scheduler hands out the cores, so libraries must not start thread pools of their own.
-    # They read these as they are imported, which is why the imports below come late.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    logs.configure("text")
+    libraries.configure()  # which is why the imports below come late
     try:
         if arguments.command == "bench":
             sys.exit(bench.run(arguments))
         settings = load_settings(vars(arguments), os.environ)
+        logs.configure(settings.log_format)
         if arguments.command == "serve":
             from speechgate.app.server import serve
 

@@ -1,8 +1,10 @@
 """Keeps the process's memory low and level: glibc's allocator, and Python's collector."""
 
+import asyncio
 import ctypes
 import gc
 import platform
+from collections.abc import Callable
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -28,10 +30,13 @@ def settle() -> None:
         _LIBC.malloc_trim(0)
 
 
-def collect_cycles() -> None:
-    """Call every second or so, after `settle`.
+async def collect_cycles(settled: Callable[[], bool]) -> None:
+    """Collect every second, once `settle` has made that cheap.
 
     PyAV's filter graphs and containers are reference cycles that hold a megabyte of native memory
     each. Python counts only objects, so by itself it would let hundreds of them pile up.
     """
-    gc.collect()
+    while True:
+        await asyncio.sleep(1)
+        if settled():
+            gc.collect()

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from speechgate.app import encoders, synthesizers
+from speechgate.app.memory import settle
 from speechgate.app.settings import (
     ModelSettings,
     Settings,
@@ -20,7 +21,6 @@ from speechgate.core.errors import GatewayError, StartupError
 from speechgate.core.gateway import Gateway
 from speechgate.engines.devices import Device, choose_device
 from speechgate.engines.retrieval import cl100k
-from speechgate.engines.speech.kokoro import Kokoro
 from speechgate.engines.whisper import engine as whisper
 from speechgate.engines.whisper import files as whisper_files
 
@@ -75,14 +75,13 @@ def load(gateway: Gateway, models: list[Pulled]) -> None:
         with _explained(model.task, model.settings):
             engine = model.load()
             engine.warm_up()
-        aliases = model.settings.aliases
-        if isinstance(engine, Kokoro):  # the name that clients of other Kokoro servers send
-            aliases = [*dict.fromkeys([*aliases, "kokoro"])]
+        aliases = [*dict.fromkeys([*model.settings.aliases, *engine.aliases])]
         gateway.add(model.task, name, aliases, engine)
         log.info(
             "Loaded %s model %s on %s in %s", model.task, name, engine.device, engine.precision
         )
     synthesizers.check_aliases(gateway)
+    settle()
     gateway.ready = True
 
 

@@ -58,7 +58,25 @@ def _header_safe(key: SecretStr) -> SecretStr:
     return key
 
 
+def _listed(value: Any) -> Any:
+    """A variable holds a list as JSON, or with commas between its items."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith("[") else re.findall(r"[^,\s]+", value) or [""]
+
+
+def _origin(origin: str) -> str:
+    """As a browser sends it."""
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().rstrip("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
+        raise ValueError("an origin is * or a scheme and host, such as https://app.example.com")
+    return origin
+
+
 M = TypeVar("M")
+Key = Annotated[SecretStr, AfterValidator(_header_safe)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Models = Annotated[list[M], BeforeValidator(_models)]
 Name = Annotated[str, StringConstraints(min_length=1)]
 Verbatim = Annotated[str, StringConstraints(strip_whitespace=False)]
@@ -123,9 +141,18 @@ class EncoderSettings(ModelSettings):
 
 class Settings(_Table):
     host: Name = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    port: Port = 8000
     device: DeviceName = "auto"
-    api_key: Annotated[SecretStr, AfterValidator(_header_safe)] | None = None
+    log_format: Literal["text", "json"] = "text"
+
+    api_key: Key | None = None
+    api_keys: Annotated[list[Key], BeforeValidator(_listed)] = []
+    api_key_file: Name | None = None
+    open_metrics: bool = False
+    open_listings: bool = False
+    cors_origins: Annotated[
+        list[Annotated[str, AfterValidator(_origin)]], BeforeValidator(_listed)
+    ] = []
 
     stt: Models[SttSettings] | None = None
     """The default depends on the device."""
@@ -141,10 +168,34 @@ class Settings(_Table):
 
     max_requests: PositiveInt = 256
     max_upload_bytes: PositiveInt = 2**30
+    max_spool_bytes: PositiveInt = 8 * 2**30
+    spool_folder: Name | None = None
     max_json_bytes: PositiveInt = 32 * 2**20
     max_audio_seconds: PositiveFloat = 12 * 3600
     max_speech_characters: PositiveInt = 100_000
     max_inputs: PositiveInt = 2048
+    stall_seconds: Seconds = 60
+    hung_seconds: Seconds = 300
+    drain_seconds: Annotated[float, Field(ge=0)] = 25
+
+    def all_keys(self) -> list[str]:
+        """From all three settings."""
+        keys = [key.get_secret_value() for key in (self.api_key, *self.api_keys) if key]
+        return keys + (_read_keys(Path(self.api_key_file)) if self.api_key_file else [])
+
+
+def _read_keys(path: Path) -> list[str]:
+    """A file without keys is an error, since it would leave the server open."""
+    keys = []
+    for number, line in enumerate(read_text(path.expanduser()).split("\n"), 1):
+        if key := re.sub(r"(^|\s)#.*", "", line).strip():
+            try:
+                keys.append(_header_safe(SecretStr(key)).get_secret_value())
+            except ValueError as error:
+                raise StartupError(f"Line {number} of {path} is not a key: {error}") from None
+    if not keys:
+        raise StartupError(f"{path} has no keys. Put one on each line.")
+    return keys
 
 
 def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> Settings:
@@ -178,6 +229,9 @@ def _read(path: Path) -> dict[str, Any]:
         raise StartupError(f"{path} is not valid TOML: {error}") from None
     for key in table.keys() & MODEL_KEYS:
         table[key] = [_beside(path, entry) for entry in _models(table[key])]
+    for key in table.keys() & {"api_key_file", "spool_folder"}:
+        if isinstance(table[key], str) and table[key].strip():
+            table[key] = str(path.parent / Path(table[key].strip()).expanduser())
     return table
 
 

@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, groupby
 from typing import BinaryIO, cast
 
@@ -16,7 +17,7 @@ from speechgate.audio import SPEECH_RATE, Floats
 # An upload is data only. With no protocol allowed, a playlist cannot open a file or a URL.
 _NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
 _RAW_PCM = {"sample_rate": str(SPEECH_RATE), "ch_layout": "mono"}
-_BLOCK_SECONDS = 5
+_BLOCK_SECONDS, _PACKETS_A_STEP = 5, 20_000
 _SMALLEST_GAP, _LARGEST_GAP = 0.1, 600.0
 """A smaller jump in timestamps is rounding. A larger one is a clock that was reset."""
 
@@ -26,10 +27,10 @@ class AudioError(ValueError):
 
 
 class _Nameless(io.RawIOBase):
-    """Hides a file's name from FFmpeg, and answers a bad seek as FFmpeg expects."""
+    """Hides a file's name from FFmpeg, keeps a position of its own, and fails a bad seek softly."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+        self._file, self._position = file, 0
 
     def readable(self) -> bool:
         return True
@@ -38,34 +39,64 @@ class _Nameless(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> bytes:
-        return b"" if self._file.closed else self._file.read(size)  # closed: request cancelled
+        if self.seek(self._position) < 0:  # closed: the request was cancelled
+            return b""
+        data = self._file.read(size)
+        self._position += len(data)
+        return data
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         try:
-            return self._file.seek(offset, whence)
+            if whence == io.SEEK_CUR:
+                offset, whence = self._position + offset, io.SEEK_SET
+            self._position = self._file.seek(offset, whence)
         except (OSError, ValueError):
             return -1
+        return self._position
 
 
-def decode(file: BinaryIO, raw: bool = False) -> Iterator[Floats]:
+def _open(file: BinaryIO, raw: str | None) -> InputContainer:
+    options = _NO_OTHER_INPUTS | (_RAW_PCM if raw else {})
+    return av.open(_Nameless(file), "r", raw, container_options=options, metadata_errors="ignore")
+
+
+def _main_track(container: InputContainer) -> av.AudioStream:
+    if not (tracks := container.streams.audio):
+        raise AudioError("has no audio track.")
+    return cast(av.AudioStream, container.streams.best("audio") or tracks[0])
+
+
+def skim(file: BinaryIO, raw: str | None = None) -> Iterator[float]:
+    """The seconds so far, now and then, by packets' times alone. A header's length may be false.
+
+    This is hundreds of times faster than decoding. Damage is left for `decode` to explain.
+    """
+    seconds, before = 0.0, None
+    with suppress(av.FFmpegError), _open(file, raw) as container:
+        track = _main_track(container)
+        unit = float(track.time_base or 0)
+        for count, packet in enumerate(container.demux(track), 1):
+            now = packet.pts
+            ticks = (packet.duration or 0) if now is None or before is None else now - before
+            seconds += ticks * unit if 0 < ticks * unit < _LARGEST_GAP else 0
+            before = now
+            if count % _PACKETS_A_STEP == 0:
+                yield seconds
+    yield seconds
+
+
+def decode(file: BinaryIO, raw: str | None = None) -> Iterator[Floats]:
     """Blocks of a few seconds, with a column for each channel, on the file's own timeline.
 
-    `raw` means headerless 16 kHz mono 16-bit PCM.
+    `raw` is FFmpeg's name for the samples of headerless 16 kHz mono, such as s16le.
     """
     if file.seek(0, io.SEEK_END) == 0:
         raise AudioError("is empty (0 bytes). Send an audio file.")
     file.seek(0)
     head = file.read(4096)
     file.seek(0)
-    options = _NO_OTHER_INPUTS | (_RAW_PCM if raw else {})
     try:
-        with av.open(
-            _Nameless(file),
-            "r",
-            "s16le" if raw else None,
-            container_options=options,
-            metadata_errors="ignore",
-        ) as container:
+        with _open(file, raw) as container:
             frames = _frames(container)
             # A bare stream such as MP3 has no clock: its timestamps are FFmpeg's guesses.
             if not container.format.flags & cast(int, Flags.generic_index.value):
@@ -82,12 +113,8 @@ def decode(file: BinaryIO, raw: bool = False) -> Iterator[Floats]:
 
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
     """The main track's frames. Like a player, this steps over the odd damaged packet."""
-    tracks = container.streams.audio
-    if not tracks:
-        raise AudioError("has no audio track.")
-    track = cast(av.AudioStream, container.streams.best("audio") or tracks[0])
     good = bad = 0
-    for packet in container.demux(track):
+    for packet in container.demux(_main_track(container)):
         try:
             frames = packet.decode()
         except av.InvalidDataError:

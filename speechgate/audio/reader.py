@@ -1,12 +1,13 @@
 """Reads a file's windows of speech in short, bounded steps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats, channels
-from speechgate.audio.decode import AudioError, decode
+from speechgate.audio.decode import AudioError, decode, skim
 from speechgate.audio.windows import Chunking, Window, Windower
 
 _STEP_SECONDS = 60
@@ -19,10 +20,18 @@ _MONO = (
 @dataclass(frozen=True)
 class Recording:
     file: BinaryIO
-    raw: bool = False
-    """Headerless 16 kHz mono 16-bit PCM."""
+    raw: str | None = None
+    """For headerless 16 kHz mono: FFmpeg's name for its samples, such as s16le."""
     by_channel: bool = False
     chunking: Chunking = Chunking()  # noqa: RUF009 - frozen
+
+
+def check_length(seconds: float, limit: float) -> None:
+    if seconds > limit:
+        raise AudioError(
+            f"is longer than the limit of {limit:,.0f} seconds. "
+            "Split it, or raise max_audio_seconds."
+        )
 
 
 class WindowReader:
@@ -30,6 +39,8 @@ class WindowReader:
         self.finished = False
         self._recording, self._max_seconds = recording, max_seconds
         self._blocks = decode(recording.file, recording.raw)
+        self._skimmed: Iterator[float] = iter(())
+        self._held: list[Window] = []
         self._windowers: list[Windower] = []
         self._samples = 0
         self._copied = self._distinct = False
@@ -41,19 +52,21 @@ class WindowReader:
     @property
     def position(self) -> float:
         """No window still to come starts before this time."""
-        return np.inf if self.finished else min((w.position for w in self._windowers), default=0)
+        starts = [*(w.start for w in self._held), *(w.position for w in self._windowers)]
+        return np.inf if self.finished else min(starts, default=0)
 
     def read(self) -> list[Window]:
         """The windows that end in the next stretch of the file."""
-        windows: list[Window] = []
+        if (ahead := next(self._skimmed, None)) is not None:
+            check_length(ahead - 1, self._max_seconds)  # packets' times are not exact
+            return []
+        windows, self._held = self._held, []
+        if windows:
+            return windows
         began = self.seconds
         for block in self._blocks:
             self._samples += len(block)
-            if self.seconds > self._max_seconds:
-                raise AudioError(
-                    f"is longer than the limit of {self._max_seconds:,.0f} seconds. "
-                    "Split it, or raise max_audio_seconds."
-                )
+            check_length(self.seconds, self._max_seconds)
             tracks = self._separate(block) if self._recording.by_channel else [channels.mix(block)]
             if not self._windowers:
                 chunking = self._recording.chunking
@@ -61,6 +74,9 @@ class WindowReader:
             for windower, track in zip(self._windowers, tracks, strict=True):
                 windows += windower.feed(track)
             if (self.seconds - began) * len(tracks) >= _STEP_SECONDS:
+                if not began:  # a small file may hold days, so look before spending more on it
+                    self._skimmed = skim(self._recording.file, self._recording.raw)
+                    self._held, windows = windows, []
                 return windows
         if self._copied and not self._distinct:
             raise AudioError(f"has the same sound on every channel, so it {_MONO}")

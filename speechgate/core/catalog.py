@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from speechgate.core.engine import Model
 from speechgate.core.errors import ModelNotFoundError, quoted
+from speechgate.core.record import Record
 from speechgate.core.scheduler import Scheduler
 
 M_co = TypeVar("M_co", bound=Model[Any, Any], covariant=True)
@@ -41,6 +42,25 @@ class Served(Generic[M_co]):
     engine: M_co
     scheduler: Scheduler
     created: int = field(default_factory=lambda: int(time.time()))
+
+    def take(self, record: Record) -> None:
+        """Note that this model serves the request."""
+        engine, record.model = self.engine, self.name
+        record.backend = {
+            "task": self.task,
+            "framework": engine.framework,
+            "device": engine.device,
+            "precision": engine.precision,
+        }
+
+    def queue(self) -> dict[str, Any]:
+        """How many slices of work wait for this model, and how many it is running."""
+        return {
+            "model": self.name,
+            "device": self.engine.device,
+            "waiting": sum(engine is self.engine for engine, _ in self.scheduler.waiting()),
+            "running": sum(engine is self.engine for engine, _ in self.scheduler.running()),
+        }
 
     def is_named(self, name: str | None) -> bool:
         """By a name of its own, with or without the owner, and not as a task's default."""

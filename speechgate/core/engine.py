@@ -43,11 +43,18 @@ class Engine(ABC, Generic[Item, Result]):
         """One result for each item, in order."""
 
 
-class Model(Engine[Item, Result]):
-    """An engine with weights."""
+class Backend:
+    """What a model really runs on."""
 
+    framework: str
     device: str
     precision: str
+    aliases: Sequence[str] = ()
+    """What clients of other servers call any model of this family."""
+
+
+class Model(Engine[Item, Result], Backend):
+    """An engine with weights."""
 
     @abstractmethod
     def warm_up(self) -> None:

@@ -30,6 +30,10 @@ class ModelNotFoundError(RefusedError):
     code = "model_not_found"
 
 
+class NotFoundError(RefusedError):
+    code = "not_found"
+
+
 class TooLargeError(RefusedError):
     code = "request_too_large"
 
@@ -46,6 +50,24 @@ class DeadlineError(GatewayError):
     code = "deadline_exceeded"
 
 
+class StalledError(GatewayError):
+    """The caller stopped sending, or stopped reading."""
+
+    code = "stalled"
+
+
+class StoppedError(GatewayError):
+    """An operator cancelled the request."""
+
+    code = "cancelled"
+
+
+class UnavailableError(GatewayError):
+    """This process cannot finish the request, but another one could."""
+
+    code = "unavailable"
+
+
 class UpstreamError(GatewayError):
     """A server that this one relies on failed."""
 
@@ -54,6 +76,13 @@ class UpstreamError(GatewayError):
 
 class StartupError(Exception):
     """A command cannot start. The message is shown to the operator with no traceback."""
+
+
+def presentable(error: BaseException, request_id: str) -> GatewayError:
+    """Any failure, as one that a caller may be shown."""
+    if isinstance(error, GatewayError):
+        return error
+    return GatewayError(f"The server failed. Its log has the cause, at {request_id}.")
 
 
 def install_advice(extra: str) -> str:

@@ -1,17 +1,22 @@
 """The one seam between the fronts and the engines."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from prometheus_client import Metric
 
 from speechgate.audio.reader import Recording
 from speechgate.core import retrieval, speech
 from speechgate.core.catalog import Served, Task, find
 from speechgate.core.engine import Listening, Model
-from speechgate.core.errors import NotReadyError
+from speechgate.core.errors import NotReadyError, StoppedError, UnavailableError
+from speechgate.core.keys import Keys
 from speechgate.core.metrics import Metrics
-from speechgate.core.registry import Record, Registry
+from speechgate.core.record import Record
+from speechgate.core.registry import Registry
 from speechgate.core.scheduler import Chore, Scheduler
 from speechgate.core.transcription import Transcription
 from speechgate.core.voices import choose_speaker
@@ -20,57 +25,129 @@ from speechgate.core.voices import choose_speaker
 @dataclass(frozen=True)
 class Limits:
     requests: int
+    spool_bytes: int
     audio_seconds: float
     inputs: int
+    batch_seconds: float
+    """A batch that runs for longer counts as hung."""
 
 
 class Gateway:
     """Owns the models, their schedulers and the record of requests.
 
-    A front opens a `Record` with `registry.track`, then calls one of the task methods with it.
+    A front opens a `Record` with `admit`, then calls one of the task methods with it.
     Cancelling the calling task cancels the work.
     """
 
     def __init__(
         self,
+        keys: Keys,
         limits: Limits,
         speech_options: speech.SpeechOptions,
         decode_ids: retrieval.DecodeIds,
         cores: int,
     ) -> None:
-        self.metrics = Metrics()
-        self.registry = Registry(limits.requests, self.metrics.observe_request)
+        self.keys, self.metrics = keys, Metrics()
+        self.registry = Registry(limits.requests, limits.spool_bytes)
+        self.registry.on_finish.append(self.metrics.observe_request)
         self.models: list[Served[Any]] = []
-        self.ready = False
+        self.ready = self.draining = False
         self.speech_options = speech_options
-        self._limits, self._decode_ids = limits, decode_ids
+        self.limits, self._decode_ids = limits, decode_ids
         self._cpu = Scheduler(cores, self.metrics.observe_batch)
         self._schedulers = {"cpu": self._cpu}
         self._decode = partial(self._cpu.submit, Chore[Any]("decode", cores))
         self._tokenize = partial(self._cpu.submit, Chore[Any]("tokenize", cores))
+        self.metrics.healthy.set_function(lambda: self._fault() is None)
 
     def add(self, task: Task, name: str, aliases: Sequence[str], engine: Model[Any, Any]) -> None:
-        device = engine.device
-        if device not in self._schedulers or device == "remote":  # each server has its own queue
-            self._schedulers[device] = Scheduler(1, self.metrics.observe_batch)
-        self.models.append(Served(task, name, aliases, engine, self._schedulers[device]))
+        place = f"remote {name}" if engine.device == "remote" else engine.device
+        if place not in self._schedulers:
+            self._schedulers = self._schedulers | {place: Scheduler(1, self.metrics.observe_batch)}
+        self.models.append(served := Served(task, name, aliases, engine, self._schedulers[place]))
+        self.metrics.queued.labels(name).set_function(lambda: served.queue()["waiting"])
 
     def watch(self, operation: str) -> None:
         """Report this operation's requests in flight, from zero on."""
         active = self.registry.active
-        self.metrics.watch_in_flight(
-            operation, lambda: sum(r.operation == operation for r in active)
+        self.metrics.in_flight.labels(operation).set_function(
+            lambda: sum(each.operation == operation for each in active)
         )
 
-    def require_ready(self) -> None:
+    def admit(self, record: Record, authorization: str | None) -> AbstractAsyncContextManager[None]:
+        """The block that a request is served in. None: this front has no key to check."""
+
+        def check() -> None:
+            if authorization is not None:
+                self.keys.check(authorization)
+            self.require_ready()
+
+        return self.registry.track(record, check)
+
+    def require_healthy(self) -> None:
+        if fault := self._fault():
+            raise UnavailableError(f"{fault}, and the server has to be restarted.")
+
+    def require_loaded(self) -> None:
         if not self.ready:
             raise NotReadyError("The models are still loading. Retry once /ready answers 200.")
+
+    def require_ready(self) -> None:
+        if self.draining:
+            raise NotReadyError(
+                "The server is shutting down. Retry on another, or once it is back."
+            )
+        self.require_loaded()
+        self.require_healthy()
+
+    def _fault(self) -> str | None:
+        for place, scheduler in self._schedulers.items():
+            if (seconds := scheduler.longest_run()) > self.limits.batch_seconds:
+                return f"An engine on {place} has hung for {seconds:.0f} s (hung_seconds)"
+            if scheduler.fatal:
+                return scheduler.fatal
+        return None
+
+    @property
+    def busy(self) -> bool:
+        return any(scheduler.running() for scheduler in self._schedulers.values())
+
+    def snapshot(self) -> dict[str, list[dict[str, Any]]]:
+        schedulers = self._schedulers.values()
+        running = {record for each in schedulers for _, record in each.running()}
+        queued = {record for each in schedulers for _, record in each.waiting()}
+
+        def state(record: Record) -> str:
+            for name, records in (("running", running), ("queued", queued)):
+                if not records.isdisjoint([record, *record.parts]):
+                    return name
+            return "receiving" if record.receiving else "waiting"
+
+        return {
+            "active": [each.summary() | {"state": state(each)} for each in self.registry.active],
+            "recent": [each.summary() | {"state": "done"} for each in self.registry.recent],
+            "queues": [model.queue() for model in self.models],
+        }
+
+    def measure(self) -> list[Metric]:
+        return list(self.metrics.registry.collect())
+
+    def cancel(self, id: str) -> bool:
+        """Whether a request was open under this id."""
+        records = [record for record in self.registry.active if record.id == id]
+        for record in records:
+            self.registry.stop(record, StoppedError("The request was cancelled by an operator."))
+        return bool(records)
+
+    def stop_all(self, reason: str) -> None:
+        for record in self.registry.active:
+            self.registry.stop(record, UnavailableError(reason))
 
     def transcribe(
         self, record: Record, model: str | None, recording: Recording, listening: Listening
     ) -> Transcription:
         served = self._choose(record, Task.STT, model)
-        limit = self._limits.audio_seconds
+        limit = self.limits.audio_seconds
         return Transcription(served, self._decode, record, recording, listening, limit)
 
     def speak(
@@ -82,25 +159,24 @@ class Gateway:
             models = [each for each in self.models if each.task is Task.TTS]
         options = self.speech_options
         speaker = choose_speaker(models, options.voice_aliases, request.voice, request.language)
-        record.model = speaker.model.name
+        speaker.model.take(record)
         return speech.Speech(speaker, record, request, options)
 
     async def embed(
         self, record: Record, model: str | None, request: retrieval.EmbedRequest
     ) -> retrieval.Encoded:
         served = self._choose(record, Task.EMBEDDING, model)
-        retrieval.check_count(request.inputs, self._limits.inputs, "input")
+        retrieval.check_count(request.inputs, self.limits.inputs, "input")
         return await retrieval.embed(served, self._tokenize, record, request, self._decode_ids)
 
     async def rerank(
         self, record: Record, model: str | None, request: retrieval.RerankRequest
     ) -> retrieval.Encoded:
         served = self._choose(record, Task.RERANK, model)
-        retrieval.check_count(request.documents, self._limits.inputs, request.param)
         return await retrieval.rerank(served, self._tokenize, record, request)
 
     def _choose(self, record: Record, task: Task, name: str | None) -> Served[Any]:
-        self.require_ready()
+        self.require_loaded()
         served = find(self.models, name, task)
-        record.model = served.name
+        served.take(record)
         return served

@@ -1,17 +1,20 @@
 """Prometheus metrics. Label values come from configuration, never from a request."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, cast
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
     generate_latest,
 )
 
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000)
 FACTORS = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.35, 0.5, 0.75, 1, 2, 5)
@@ -20,7 +23,7 @@ SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 
 class Metrics:
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
+        self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def counter(name: str, about: str, *labels: str) -> Counter:
@@ -28,6 +31,9 @@ class Metrics:
 
         def histogram(name: str, about: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(name, about, labels, "speechgate", registry=registry, buckets=buckets)
+
+        def gauge(name: str, about: str, *labels: str) -> Gauge:
+            return Gauge(name, about, labels, "speechgate", registry=registry)
 
         job = ("operation", "model")
         self._requests = counter("requests", "Finished requests.", *job, "outcome")
@@ -46,12 +52,10 @@ class Metrics:
             "stage_duration_seconds", "A request's time in each stage.", SECONDS, *job, "stage"
         )
         self._batch = histogram("batch_size", "Inputs in one run of a model.", SIZES, "model")
-        self._in_flight = Gauge(
-            "requests_in_flight", "Open requests.", ["operation"], "speechgate", registry=registry
-        )
-
-    def watch_in_flight(self, operation: str, count: Callable[[], int]) -> None:
-        self._in_flight.labels(operation).set_function(count)
+        self.in_flight = gauge("requests_in_flight", "Open requests.", "operation")
+        self.queued = gauge("queue_depth", "Slices of work that wait for a model.", "model")
+        self.healthy = gauge("healthy", "0 if an engine has hung or CUDA has failed.")
+        self.untracked = counter("mlflow_dropped", "Requests that MLflow was never told of.")
 
     def observe_batch(self, model: str, size: int) -> None:
         self._batch.labels(model).observe(size)
@@ -63,13 +67,22 @@ class Metrics:
             return  # quick refusals would make an overloaded server look fast
         self._duration.labels(*job).observe(record.duration)
         self._first_output.labels(*job).observe(record.first_output or record.duration)
-        for stage, seconds in record.stages.items():
+        for stage, seconds in record.timings().items():
             self._stages.labels(*job, stage).observe(seconds)
-        if record.audio_seconds:
-            self._audio.labels(record.model).inc(record.audio_seconds)
-            self._factor.labels(*job).observe(record.compute / record.audio_seconds)
-        if record.tokens:
-            self._tokens.labels(record.model).inc(record.tokens)
+        for each in (record, *record.parts):
+            if (factor := each.real_time_factor) is not None:
+                self._audio.labels(each.model).inc(each.audio_seconds)
+                self._factor.labels(each.operation, each.model).observe(factor)
+            if each.tokens:
+                self._tokens.labels(each.model).inc(each.tokens)
 
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
+
+def render(replicas: Mapping[str, Sequence[Metric]]) -> bytes:
+    """One page for them all. The samples of a replica with a name get it as a label."""
+    merged: dict[str, Metric] = {}
+    for replica, families in replicas.items():
+        label = {"replica": replica} if replica else {}
+        for each in families:
+            family = merged.setdefault(each.name, Metric(each.name, each.documentation, each.type))
+            family.samples += [one._replace(labels=one.labels | label) for one in each.samples]
+    return generate_latest(cast(Any, SimpleNamespace(collect=merged.values)))

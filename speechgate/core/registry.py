@@ -1,105 +1,122 @@
-"""One record for each request. It feeds admission, metrics and the log, and holds no content."""
+"""The open and the recent requests: admission, deadlines, cancellation and the log line."""
 
+import asyncio
 import logging
-import time
-import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import traceback
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
-from speechgate.core.errors import DeadlineError, OverloadedError, RefusedError
+from speechgate.core import errors
+from speechgate.core.record import Record
 
 log = logging.getLogger("speechgate.requests")
 
-
-def new_request_id() -> str:
-    return f"req_{uuid.uuid4().hex}"
-
-
-@dataclass(eq=False)
-class Record:
-    operation: str
-    id: str = field(default_factory=new_request_id)
-    model: str = ""
-    """The configured name of the model that serves it, never the name that the caller sent."""
-    outcome: str = "ok"
-    started: float = field(default_factory=time.monotonic)
-    duration: float = 0.0
-    first_output: float | None = None
-    stages: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    audio_seconds: float = 0.0
-    tokens: int = 0
-    _accounted: float = 0.0
-
-    @property
-    def compute(self) -> float:
-        """Seconds of processing so far. A shared batch is split among its members by cost."""
-        return sum(seconds for stage, seconds in self.stages.items() if stage != "queue")
-
-    def note_wait(self, since: float, now: float) -> None:
-        """A slice leaves the queue. Time that several slices waited together counts once."""
-        self.stages["queue"] += now - max(since, self._accounted)
-        self._accounted = now
-
-    def note_work(self, stage: str, seconds: float, now: float) -> None:
-        self.stages[stage] += seconds
-        self._accounted = now  # waiting behind its own slices is not queueing
-
-    def mark_output(self) -> None:
-        if self.first_output is None:
-            self.first_output = time.monotonic() - self.started
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        """Charge work that does not pass through a scheduler."""
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            self.stages[name] += time.monotonic() - began
+_RECENT = 256
 
 
 class Registry:
-    def __init__(self, limit: int, on_finish: Callable[[Record], None]) -> None:
-        self.active: set[Record] = set()
-        self._limit = limit
-        self._on_finish = on_finish
+    def __init__(self, max_requests: int, max_spool_bytes: int) -> None:
+        self.active: dict[Record, asyncio.Timeout] = {}
+        """Each open request, and the timer that stops its task."""
+        self.recent: deque[Record] = deque(maxlen=_RECENT)
+        self.on_finish: list[Callable[[Record], None]] = [_log]
+        self._max_requests, self._max_spool_bytes = max_requests, max_spool_bytes
+        self._reasons: dict[Record, errors.GatewayError] = {}
 
-    @contextmanager
-    def track(self, record: Record) -> Iterator[None]:
-        """Admit a request, and account for it however it ends."""
+    @asynccontextmanager
+    async def track(self, record: Record, check: Callable[[], None]) -> AsyncIterator[None]:
+        """Admit a request unless `check` raises, and account for it however it ends.
+
+        Its deadline and `stop` cancel the block, which then raises the reason.
+        """
+        timer = asyncio.timeout(record.timeout)
         try:
-            if len(self.active) >= self._limit:
-                raise OverloadedError(
-                    f"The server is at its limit of {self._limit} requests in flight. "
+            check()
+            if len(self.active) >= self._max_requests:
+                raise errors.OverloadedError(
+                    f"The server is at its limit of {self._max_requests} requests in flight. "
                     "Retry shortly, or raise max_requests."
                 )
-            self.active.add(record)
-            yield
+            try:
+                async with timer:
+                    self.active[record] = timer
+                    yield
+            except TimeoutError:
+                if not timer.expired():
+                    raise
+                raise self._reasons.get(record) or errors.DeadlineError(
+                    f"The request passed its deadline of {record.timeout:g} s (x-request-timeout)."
+                ) from None
         except BaseException as error:
-            record.outcome = _outcome(error)
+            self._finish(record, error)
             raise
-        finally:
-            self.active.discard(record)
-            record.duration = time.monotonic() - record.started
-            self._on_finish(record)
-            log.info(
-                "%s %s %s %s %.3fs",
-                *(record.id, record.operation, record.model or "-", record.outcome),
-                record.duration,
+        self._finish(record, None)
+
+    def stop(self, record: Record, reason: errors.GatewayError) -> None:
+        if (timer := self.active.get(record)) and not timer.expired():
+            self._reasons[record] = reason
+            timer.reschedule(0)
+
+    def spool(self, record: Record, size: int) -> None:
+        """Make room for the request's upload to reach `size` bytes."""
+        if size <= record.spooled:
+            return
+        limit = self._max_spool_bytes
+        if size > limit:
+            raise errors.TooLargeError(
+                f"The upload is over the {limit:,} bytes that the server holds at once. "
+                "Send less, or raise max_spool_bytes."
             )
+        if sum(each.spooled for each in self.active) - record.spooled + size > limit:
+            raise errors.OverloadedError(
+                f"The server is at its limit of {limit:,} bytes of uploads at once. "
+                "Retry shortly, or raise max_spool_bytes."
+            )
+        record.spooled = size
+
+    def _finish(self, record: Record, error: BaseException | None) -> None:
+        self.active.pop(record, None)
+        self._reasons.pop(record, None)
+        record.duration, record.outcome = record.elapsed, _outcome(error)
+        if isinstance(error, errors.GatewayError):
+            record.error = error.code
+        elif error and record.outcome == "error":
+            record.error = errors.GatewayError.code
+            log_fault(record.id, error)
+        self.recent.append(record)
+        for observe in self.on_finish:
+            observe(record)
 
 
-def _outcome(error: BaseException) -> str:
+def log_fault(id: str, error: BaseException) -> None:
+    """Where it happened, but not its message: a library may quote the text that it failed on."""
+    frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
+    log.error("%s failed with %s%s\n%s", id, type(error).__name__, detail, frames)
+
+
+def _log(record: Record) -> None:
+    log.info(
+        "%s %s %s %s %.3fs%s%s",
+        *(record.id, record.operation, record.model or "-", record.outcome, record.duration),
+        "".join(f" {stage}={seconds:.3f}" for stage, seconds in record.timings().items()),
+        f" error={record.error}" if record.error else "",
+        extra={"request": record.summary()},
+    )
+
+
+def _outcome(error: BaseException | None) -> str:
     match error:
-        case OverloadedError():
+        case None:
+            return "ok"
+        case errors.OverloadedError():
             return "overloaded"
-        case RefusedError():
+        case errors.RefusedError():
             return "refused"
-        case DeadlineError():
+        case errors.DeadlineError() | errors.StalledError():
             return "timeout"
-        case ConnectionAbortedError():
+        case errors.StoppedError() | ConnectionAbortedError():
             return "cancelled"
         case Exception():
             return "error"

@@ -12,7 +12,7 @@ from speechgate.audio import Floats
 from speechgate.core.catalog import Served
 from speechgate.core.engine import Reading, TextEncoder, Tokens
 from speechgate.core.errors import GatewayError, InvalidRequestError
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 from speechgate.core.scheduler import RunChore
 
 _TEXTS_AT_ONCE, _LENGTH_AT_ONCE = 64, 100_000
@@ -33,6 +33,8 @@ class EmbedRequest:
 class RerankRequest:
     query: str
     documents: Sequence[str]
+    top_n: int = 0
+    """How many results the caller wants; 0 for all."""
     truncate: bool = True
     max_document_tokens: int | None = None
     keep_end: bool = False
@@ -81,6 +83,7 @@ async def embed(
 
     tokens = await _tokenized(chore, record, tokenize, request.inputs)
     encoded = await _encode(model, record, tokens, request.truncate, "input")
+    record.measures |= {"batch_size": len(tokens), "total_tokens": record.tokens}
     if not dimensions:
         return encoded
     cut = encoded.values[:, :dimensions]
@@ -100,6 +103,8 @@ async def rerank(
     tokenize = partial(engine.tokenize, reading=reading)
     tokens = await _tokenized(chore, record, tokenize, request.documents)
     encoded = await _encode(model, record, tokens, request.truncate, request.param)
+    pairs = len(tokens)
+    record.measures |= {"num_pairs": pairs, "top_k": min(request.top_n or pairs, pairs)}
     return replace(encoded, values=encoded.values[:, 0])
 
 

@@ -10,17 +10,21 @@ that: cancelling the request frees the lock while the thread is still inside the
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from speechgate.core.engine import Engine, Item, Model, Result
-from speechgate.core.registry import Record
+from speechgate.core.errors import UnavailableError
+from speechgate.core.faults import fatal_cuda_error, is_out_of_memory
+from speechgate.core.record import Record
+
+log = logging.getLogger(__name__)
 
 MAX_HANDICAP = 5.0
 BATCH_SECONDS = 2.0
@@ -29,6 +33,8 @@ PATIENCE = 2.0
 """How long the earliest slice gives way to listeners, so that too many cannot starve it."""
 _MARGIN = 0.25
 """Seconds for a piece of audio to be encoded and reach its listener."""
+SHRUNK_SECONDS = 300.0
+"""How long an engine's batches stay smaller after one ran out of memory."""
 
 
 @dataclass(eq=False)
@@ -53,11 +59,14 @@ class Scheduler:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.threads = self._free = threads
+        self.fatal: str | None = None
+        """The error that has made the device unusable."""
         self._on_batch = on_batch
         self._clock = clock
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="engine")
         self._waiting: list[_Slice] = []
-        self._running: Counter[Engine[Any, Any]] = Counter()
+        self._running: dict[asyncio.Future[Any], tuple[list[_Slice], float]] = {}
+        self._shrunk: dict[Engine[Any, Any], tuple[float, float]] = {}  # capacity, and until when
         self._seconds_per_cost: dict[Engine[Any, Any], float] = {}
         self._dispatch_pending = False
 
@@ -91,6 +100,16 @@ class Scheduler:
         finally:
             abandon(pending)
 
+    def waiting(self) -> list[tuple[Engine[Any, Any], Record]]:
+        return [(each.engine, each.record) for each in self._waiting if not each.future.done()]
+
+    def running(self) -> list[tuple[Engine[Any, Any], Record]]:
+        return [(each.engine, each.record) for batch, _ in self._running.values() for each in batch]
+
+    def longest_run(self) -> float:
+        """For how many seconds the oldest batch that still runs has done so."""
+        return max((self._clock() - began for _, began in self._running.values()), default=0)
+
     def _dispatch_soon(self) -> None:
         # A loop turn later, a request that was just handed a result has submitted its next slice.
         # Dispatching at once would cost a short job of several steps its turn at every step.
@@ -109,7 +128,8 @@ class Scheduler:
             self._start(batch)
 
     def _next_batch(self) -> list[_Slice]:
-        ready = [w for w in self._waiting if self._running[w.engine] < w.engine.lanes]
+        lanes = Counter(batch[0].engine for batch, _ in self._running.values())
+        ready = [w for w in self._waiting if lanes[w.engine] < w.engine.lanes]
         if not ready or not self._free:
             return []
         head, now = ready[0], self._clock()
@@ -127,7 +147,8 @@ class Scheduler:
 
     def _batch(self, head: _Slice) -> list[_Slice]:
         engine, batch = head.engine, [head]
-        room = engine.capacity
+        smaller, until = self._shrunk.get(engine, (0, -math.inf))
+        room = smaller if self._clock() < until else engine.capacity
         if pace := self._seconds_per_cost.get(engine):
             room = min(room, BATCH_SECONDS / pace)
         room -= head.cost
@@ -141,38 +162,59 @@ class Scheduler:
     def _start(self, batch: list[_Slice]) -> None:
         engine, now = batch[0].engine, self._clock()
         self._free -= engine.threads
-        self._running[engine] += 1
         for member in batch:
             member.record.note_wait(member.queued, now)
         if isinstance(engine, Model):
             self._on_batch(batch[0].record.model, sum(engine.inputs(m.item) for m in batch))
         items = [member.item for member in batch]
         running = asyncio.get_running_loop().run_in_executor(self._pool, engine.run, items)
-        running.add_done_callback(partial(self._finish, batch, now))
+        self._running[running] = batch, now
+        running.add_done_callback(self._finish)
 
-    def _finish(self, batch: list[_Slice], began: float, run: asyncio.Future[Any]) -> None:
+    def _finish(self, run: asyncio.Future[Any]) -> None:
+        batch, began = self._running.pop(run)
         engine, now = batch[0].engine, self._clock()
         self._free += engine.threads
-        self._running[engine] -= 1
         pace = (now - began) / sum(member.cost for member in batch)
         for member in batch:
             member.record.note_work(engine.stage, pace * member.cost, now)
         error = run.exception()
         if not error and len(run.result()) != len(batch):
             error = RuntimeError(f"{len(run.result())} results for a batch of {len(batch)}")
-        if not error:
+        if error:
+            self._recover(batch, error)
+        else:
             self._seconds_per_cost[engine] = (self._seconds_per_cost.get(engine, pace) + pace) / 2
-        for index, member in enumerate(batch):
-            if member.future.done():
-                continue
-            if not error:
-                member.future.set_result(run.result()[index])
-            elif len(batch) == 1:
-                member.future.set_exception(error)
-            else:  # retry each alone, under a key equal to no other, so only the bad one fails
-                member.key = object()
-                self._waiting.append(member)
+            for member, result in zip(batch, run.result(), strict=True):
+                if not member.future.done():
+                    member.future.set_result(result)
         self._dispatch_soon()
+
+    def _recover(self, batch: list[_Slice], error: BaseException) -> None:
+        """Queue a failed batch's slices again if that can help, and otherwise fail them."""
+        model, no_memory = batch[0].record.model, is_out_of_memory(error)
+        if fatal := fatal_cuda_error(error):
+            self.fatal = f"CUDA has failed ({fatal})"
+            log.error("%s in %s. The process has to be restarted", self.fatal, model)
+            error = UnavailableError(f"{self.fatal}, and the server has to be restarted.")
+        elif len(batch) > 1:
+            if no_memory:
+                log.warning("A batch of %d ran out of memory in %s; halving it", len(batch), model)
+                half = sum(member.cost for member in batch) / 2
+                self._shrunk[batch[0].engine] = half, self._clock() + SHRUNK_SECONDS
+            else:  # each alone, under a key equal to no other, so that only the bad one fails
+                for member in batch:
+                    member.key = object()
+            self._waiting += batch
+            return
+        elif no_memory:
+            log.error("%s ran out of memory on a single input", model)
+            error = UnavailableError(
+                f"{model} ran out of memory. Free some, or use a smaller model or precision."
+            )
+        for member in batch:
+            if not member.future.done():
+                member.future.set_exception(error)
 
 
 class Chore(Engine[Callable[[], Result], Result]):

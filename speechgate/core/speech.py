@@ -15,7 +15,7 @@ from speechgate.audio.encode import FORMATS, RATE, AudioFormat, Encoder
 from speechgate.audio.level import faded
 from speechgate.core.engine import Sentence, Sound
 from speechgate.core.errors import GatewayError, InvalidRequestError, quoted
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 from speechgate.core.scheduler import abandon
 from speechgate.core.voices import Speaker
 from speechgate.text import speakable
@@ -52,6 +52,7 @@ class Speech:
     ) -> None:
         _check_text(request.text, options.max_characters)
         self._speaker, self._record, self._request = speaker, record, request
+        record.measures["text_chars"] = len(request.text)
         self.rate = _checked_rate(request)
         self.media_type = FORMATS[request.format].media_type.format(rate=self.rate)
         normalize = options.normalize if request.normalize is None else request.normalize

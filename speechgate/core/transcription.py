@@ -12,7 +12,7 @@ from speechgate.audio.windows import Window
 from speechgate.core.catalog import Served
 from speechgate.core.engine import Clip, Heard, Listening, Recognizer
 from speechgate.core.errors import InvalidRequestError, quoted
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 from speechgate.core.scheduler import RunChore, abandon
 from speechgate.text.languages import UNSPACED, language_code
 from speechgate.text.words import Word, join, sentences

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from speechgate.core.errors import StartupError
+from speechgate.core.faults import is_out_of_memory
 from speechgate.engines import cuda
 
 log = logging.getLogger(__name__)
@@ -100,8 +101,8 @@ def largest_batch(size: int, run: Callable[[int], object]) -> int:
     while True:
         try:
             run(size)
-        except RuntimeError as error:
-            if size == 1 or not any(s in str(error) for s in ("out of memory", "ALLOC_FAILED")):
+        except Exception as error:
+            if size == 1 or not is_out_of_memory(error):
                 raise
             size //= 2
         else:

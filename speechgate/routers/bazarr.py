@@ -8,16 +8,17 @@ from speechgate.audio.reader import Recording
 from speechgate.core.engine import Listening
 from speechgate.routers.common import TheGateway, TheRecord
 from speechgate.routers.transcription_form import TranscriptionForm, documented_form, upload
-from speechgate.routers.transcriptions import respond
+from speechgate.routers.transcriptions import REPLIES, respond
 from speechgate.text.languages import NAMES
 
 router = APIRouter(tags=["Bazarr"])
 
 _FILE = "audio_file"
+_RAW = {True: None, False: "s16le"}
 _FORMATS = {"txt": "text", "srt": "srt", "vtt": "vtt", "json": "verbose_json"}
 
 
-@router.post("/asr", openapi_extra=documented_form(_FILE))
+@router.post("/asr", responses=REPLIES, openapi_extra=documented_form(_FILE))
 async def asr(
     request: Request,
     gateway: TheGateway,
@@ -39,7 +40,7 @@ async def asr(
         }
     )
     async with upload(request, _FILE) as (file, _):
-        return await respond(gateway, record, file, form, task == "translate", raw=not encode)
+        return await respond(gateway, record, file, form, task == "translate", _RAW[encode])
 
 
 @router.post("/detect-language", openapi_extra=documented_form(_FILE))
@@ -48,7 +49,7 @@ async def detect_language(
 ) -> dict[str, Any]:
     """The language of the first speech, however late it comes; `und` if there is none."""
     async with upload(request, _FILE) as (file, _):
-        job = gateway.transcribe(record, None, Recording(file, raw=not encode), Listening())
+        job = gateway.transcribe(record, None, Recording(file, _RAW[encode]), Listening())
         code, confidence = await job.language() or ("und", 0.0)
     name = NAMES.get(code, "unknown")
     return {"detected_language": name, "language_code": code, "confidence": confidence}

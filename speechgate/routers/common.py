@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import orjson
 from fastapi import Depends, Request, Response
-from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator
 
 from speechgate.core.gateway import Gateway
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 
 AUDIO_TOKENS_A_SECOND = 50
 """Positions of Whisper's encoder. A stream's usage can only be given in tokens."""
@@ -32,19 +32,6 @@ def whole_characters(text: str) -> str:
 TheGateway = Annotated[Gateway, Depends(_gateway)]
 TheRecord = Annotated[Record, Depends(_record)]
 Text = Annotated[str, AfterValidator(whole_characters)]
-
-
-class JsonBody(BaseModel):
-    """Null means absent, unknown fields are ignored, and no value is coerced to another type."""
-
-    model_config = ConfigDict(strict=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, body: Any) -> Any:
-        if isinstance(body, dict):
-            return {key: value for key, value in body.items() if value is not None}
-        return body
 
 
 def encoder_reply(content: object, truncated: int) -> Response:

@@ -7,15 +7,16 @@ from fastapi import APIRouter, Response
 from pydantic import PlainValidator, PositiveInt
 
 from speechgate.core.retrieval import EmbedRequest
+from speechgate.routers import schemas
 from speechgate.routers.common import (
-    JsonBody,
     TheGateway,
     TheRecord,
     encoder_reply,
     whole_characters,
 )
+from speechgate.routers.json_body import JsonBody, JsonRoute
 
-router = APIRouter(tags=["Retrieval"])
+router = APIRouter(tags=["Retrieval"], route_class=JsonRoute)
 
 
 _INPUT_TYPES: dict[str, Literal["", "query", "document"]] = {
@@ -52,7 +53,7 @@ class EmbeddingsBody(JsonBody):
     truncate: bool = True
 
 
-@router.post("/v1/embeddings")
+@router.post("/v1/embeddings", responses=schemas.ok(schemas.Embeddings))
 async def embeddings(body: EmbeddingsBody, gateway: TheGateway, record: TheRecord) -> Response:
     """Embed one text or several."""
     input_type = _INPUT_TYPES.get(body.input_type, "")

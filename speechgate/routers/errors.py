@@ -15,15 +15,15 @@ _REPLIES: dict[type[Exception], tuple[int, dict[str, str]]] = {
     errors.InvalidRequestError: (400, {}),
     errors.UnauthorizedError: (401, {"www-authenticate": "Bearer"}),
     errors.ModelNotFoundError: (404, {}),
+    errors.NotFoundError: (404, {}),
+    errors.StalledError: (408, {"connection": "close"}),
     errors.TooLargeError: (413, {"connection": "close"}),
     errors.OverloadedError: (429, {"retry-after": "1"}),
+    errors.StoppedError: (499, {"x-should-retry": "false"}),
     errors.UpstreamError: (502, {}),
     errors.NotReadyError: (503, {"retry-after": "5"}),
+    errors.UnavailableError: (503, {"retry-after": "5"}),
     errors.DeadlineError: (504, {"x-should-retry": "false"}),
-}
-_UNREADABLE: dict[type, str] = {
-    UnicodeDecodeError: "it is not UTF-8",
-    RecursionError: "it is nested too deeply",
 }
 
 
@@ -39,8 +39,7 @@ class ErrorReply(BaseModel):
 
 
 def error_response(error: Exception, request_id: str) -> JSONResponse:
-    if not isinstance(error, errors.GatewayError):
-        error = errors.GatewayError(f"The server failed. Its log has the cause, at {request_id}.")
+    error = errors.presentable(error, request_id)
     status, headers = _REPLIES.get(type(error), (500, {}))
     return _envelope(status, str(error), error.param, error.code, headers)
 
@@ -53,31 +52,27 @@ def _envelope(
     return JSONResponse(ErrorReply(error=detail).model_dump(), status, headers)
 
 
-async def _invalid(request: Request, error: RequestValidationError) -> NoReturn:
-    """Raised on as the project's own error, so that the request is recorded as refused."""
-    problem = error.errors()[0]
-    path = problem["loc"][1:]
-    if problem["type"] == "json_invalid":
-        raise errors.InvalidRequestError(
-            f"The body is not valid JSON: {problem['ctx']['error']} at character {path[0]}."
-        )
-    if not path:
-        raise errors.InvalidRequestError(
-            "The body must be a JSON object, sent with 'Content-Type: application/json'."
-        )
-    field = str(path[0]) + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path[1:])
+def invalid_field(problem: Mapping[str, Any]) -> errors.InvalidRequestError:
+    """From one of pydantic's errors."""
+    name, *inner = problem["loc"] or ["body"]
+    field = str(name) + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in inner)
     reason = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = f"'{field}' is required."
     else:
         message = f"'{field}' is invalid: {reason[0].lower()}{reason[1:]}."
-    raise errors.InvalidRequestError(message, param=str(path[0]))
+    return errors.InvalidRequestError(message, param=str(name))
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> NoReturn:
+    """Raised on as the project's own error, so that the request is recorded as refused."""
+    problem = error.errors()[0]
+    raise invalid_field(problem | {"loc": problem["loc"][1:]})
 
 
 async def _http(request: Request, error: HTTPException) -> JSONResponse:
     if error.status_code == 400:
-        cause = _UNREADABLE.get(type(error.__cause__), error.detail.rstrip("."))
-        raise errors.InvalidRequestError(f"The body cannot be read: {cause}.")
+        raise errors.InvalidRequestError(f"The body cannot be read: {error.detail.rstrip('.')}.")
     route = errors.quoted(f"{request.method} {request.scope['path']}")
     message = f"{error.detail}: {route}. OpenAI's base URL ends in /v1; /docs lists the routes."
     return _envelope(error.status_code, message, None, "unknown_url", error.headers)

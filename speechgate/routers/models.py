@@ -14,28 +14,28 @@ router = APIRouter(tags=["Models"])
 @router.get("/v1/models")
 async def list_models(gateway: TheGateway) -> dict[str, Any]:
     """The loaded models, each with the device and precision that it really runs in."""
-    gateway.require_ready()
+    gateway.require_loaded()
     return {"object": "list", "data": [_describe(model) for model in gateway.models]}
 
 
 @router.get("/v1/models/{name:path}")
 async def get_model(name: str, gateway: TheGateway) -> dict[str, Any]:
     """The model that answers to a name or an alias."""
-    gateway.require_ready()
+    gateway.require_loaded()
     return _describe(find(gateway.models, name, *Task))
 
 
 @router.get("/v1/audio/models")
 async def list_speech_models(gateway: TheGateway) -> dict[str, Any]:
     """The models that speak."""
-    gateway.require_ready()
+    gateway.require_loaded()
     return {"models": [_describe(model) for model in gateway.models if model.task is Task.TTS]}
 
 
 @router.get("/v1/audio/voices")
 async def list_voices(gateway: TheGateway, model: str | None = None) -> dict[str, Any]:
     """The loaded voices and the configured aliases, of every speech model or of one."""
-    gateway.require_ready()
+    gateway.require_loaded()
     voices: dict[str, dict[str, str]] = {}
     for each in [find(gateway.models, model, Task.TTS)] if model else gateway.models:
         if isinstance(each.engine, Synthesizer):

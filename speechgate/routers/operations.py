@@ -1,27 +1,67 @@
-"""Probes and metrics, for operators."""
+"""Probes, metrics and the view of requests, for operators."""
 
-from fastapi import APIRouter, Response
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from speechgate.core.errors import NotFoundError, quoted
+from speechgate.core.metrics import render
+from speechgate.routers import schemas
 from speechgate.routers.common import TheGateway
 
 router = APIRouter(tags=["Operations"])
 
+AskAll = Callable[..., Awaitable[dict[str, Any]]]
+"""Calls the named Gateway method in every replica, and gives the results by replica's name."""
+
+
+async def _ask_all(request: Request, gateway: TheGateway) -> AskAll:
+    async def alone(method: str, *arguments: Any) -> dict[str, Any]:
+        return {"": getattr(gateway, method)(*arguments)}
+
+    return request.app.state.ask_replicas or alone
+
+
+Replicas = Annotated[AskAll, Depends(_ask_all)]
+
 
 @router.get("/health")
-async def health() -> dict[str, str]:
-    """The process is alive, also while models download."""
+async def health(gateway: TheGateway) -> dict[str, str]:
+    """The process is alive, also while models download. It fails when only a restart will help."""
+    gateway.require_healthy()
     return {"status": "ok"}
 
 
 @router.get("/ready")
 async def ready(gateway: TheGateway) -> dict[str, str]:
-    """Every model has loaded and run once."""
+    """Every model has loaded and run once, and the server is not shutting down."""
     gateway.require_ready()
     return {"status": "ready"}
 
 
-@router.get("/metrics", response_class=Response)
-async def metrics(gateway: TheGateway) -> Response:
+@router.get("/metrics", response_class=Response, responses=schemas.ok(None, "text/plain"))
+async def metrics(ask: Replicas) -> Response:
     """Prometheus metrics."""
-    return Response(gateway.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(render(await ask("measure")), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/v1/requests", response_model_exclude_unset=True)
+async def list_requests(ask: Replicas) -> schemas.Requests:
+    """The open requests, the last ones to finish, and each model's queue. Newest come first."""
+    lists: dict[str, list[dict[str, Any]]] = {"active": [], "recent": [], "queues": []}
+    for replica, snapshot in (await ask("snapshot")).items():
+        for name, entries in snapshot.items():
+            lists[name] += [each | {"replica": replica} if replica else each for each in entries]
+    for name in ("active", "recent"):
+        lists[name].sort(key=lambda each: -each["created"])
+    return schemas.Requests.model_validate(lists)
+
+
+@router.delete("/v1/requests/{id}")
+async def cancel_request(id: str, ask: Replicas) -> schemas.Cancelled:
+    """Cancel an open request, by its x-request-id. Its caller gets a 499."""
+    if not any((await ask("cancel", id)).values()):
+        raise NotFoundError(f"No open request has the id {quoted(id)}. It may have finished.")
+    return schemas.Cancelled(id=id, cancelled=True)

@@ -7,17 +7,22 @@ from fastapi import APIRouter, Response
 from pydantic import BeforeValidator, Field, NonNegativeInt, PlainValidator, PositiveInt
 
 from speechgate.core.errors import InvalidRequestError, quoted
-from speechgate.core.retrieval import RerankRequest, scores
+from speechgate.core.retrieval import RerankRequest, check_count, scores
+from speechgate.routers import schemas
 from speechgate.routers.common import (
-    JsonBody,
     Text,
     TheGateway,
     TheRecord,
     encoder_reply,
     whole_characters,
 )
+from speechgate.routers.json_body import JsonBody, JsonRoute
 
-router = APIRouter(tags=["Retrieval"])
+router = APIRouter(
+    tags=["Retrieval"],
+    route_class=JsonRoute,
+    responses=schemas.ok(schemas.Ranking | list[schemas.TeiRanked]),
+)
 
 
 def _document(document: Any) -> dict[str, Any]:
@@ -37,16 +42,18 @@ Document = Annotated[
 
 class RerankBody(JsonBody):
     query: Text
-    documents: list[Document] | None = None
+    documents: Annotated[list[Document], Field(fail_fast=True)] | None = None
     model: str | None = None
     top_n: NonNegativeInt = 0
     return_documents: bool = False
-    rank_fields: list[str] = Field(["text"], min_length=1)
+    rank_fields: list[str] = Field(["text"], min_length=1, max_length=100)
     raw_scores: bool = False
     truncate: bool = True
     max_tokens_per_doc: PositiveInt | None = None
     use_activation: Annotated[bool, Field(description="vLLM: false gives raw scores")] = True
-    texts: Annotated[list[Text] | None, Field(description="TEI: the documents")] = None
+    texts: Annotated[list[Text], Field(fail_fast=True)] | None = Field(
+        None, description="TEI: the documents"
+    )
     return_text: bool = False
     truncation_direction: Annotated[Literal["right", "left"], BeforeValidator(_lower)] = "right"
 
@@ -62,6 +69,8 @@ async def rerank(body: RerankBody, gateway: TheGateway, record: TheRecord) -> Re
         problem = "is required" if body.texts is None else "and 'texts' are both given; send one"
         raise InvalidRequestError(f"'documents' {problem}.", param="documents")
     tei = body.texts is not None
+    param = "texts" if tei else "documents"
+    check_count(body.texts or body.documents or [], gateway.limits.inputs, param)
     texts = body.texts or [
         _ranked_text(index, document, body.rank_fields)
         for index, document in enumerate(body.documents or [])
@@ -69,10 +78,11 @@ async def rerank(body: RerankBody, gateway: TheGateway, record: TheRecord) -> Re
     request = RerankRequest(
         query=body.query,
         documents=texts,
+        top_n=body.top_n,
         truncate=body.truncate,
         max_document_tokens=body.max_tokens_per_doc,
         keep_end=body.truncation_direction == "left",
-        param="texts" if tei else "documents",
+        param=param,
     )
     logits = await gateway.rerank(record, body.model, request)
     values = logits.values if body.raw_scores or not body.use_activation else scores(logits.values)

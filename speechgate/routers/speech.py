@@ -14,12 +14,14 @@ from pydantic import BeforeValidator, Field
 
 from speechgate.audio.encode import AudioFormat
 from speechgate.core.errors import InvalidRequestError
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 from speechgate.core.speech import Speech, SpeechRequest
-from speechgate.routers.common import AUDIO_TOKENS_A_SECOND, JsonBody, Text, TheGateway, TheRecord
-from speechgate.routers.streams import StreamedReply, event_stream
+from speechgate.routers import schemas
+from speechgate.routers.common import AUDIO_TOKENS_A_SECOND, Text, TheGateway, TheRecord
+from speechgate.routers.json_body import JsonBody, JsonRoute
+from speechgate.routers.streams import EVENT_STREAM, StreamedReply, event_stream
 
-router = APIRouter(tags=["Audio"])
+router = APIRouter(tags=["Audio"], route_class=JsonRoute)
 
 _EVENT_BYTES = 24_000
 """Some clients cannot read a line of over 64 KiB."""
@@ -43,7 +45,9 @@ class SpeechBody(JsonBody):
     instructions: Annotated[str, Field(description="Accepted; no engine uses it.")] = ""
 
 
-@router.post("/v1/audio/speech", response_class=Response)
+@router.post(
+    "/v1/audio/speech", response_class=Response, responses=schemas.ok(None, "audio/*", EVENT_STREAM)
+)
 async def speech(body: SpeechBody, gateway: TheGateway, record: TheRecord) -> Response:
     """Speak text. The audio is streamed as it is made, unless `stream` is false."""
     if body.stream_format == "sse" and not body.stream:

@@ -1,5 +1,6 @@
 """Reads a transcription request's form, as OpenAI's SDKs and hand-written clients send it."""
 
+import errno
 import json
 import re
 from collections.abc import AsyncIterator
@@ -7,13 +8,13 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Any, BinaryIO, Literal, Self
 
 from fastapi import Request
-from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from starlette.datastructures import FormData, UploadFile
 
 from speechgate.audio.windows import Chunking
 from speechgate.core.engine import Listening
-from speechgate.core.errors import InvalidRequestError
+from speechgate.core.errors import InvalidRequestError, OverloadedError
+from speechgate.routers.json_body import validated
 
 _LISTS = {"languages", "keywords", "timestamp_granularities", "include"}
 _LISTS |= {"known_speaker_names", "known_speaker_references"}
@@ -24,7 +25,10 @@ _MAX_FIELD_BYTES = 4 * 2**20  # room for a speaker reference, which is a data UR
 def _strategy(value: Any) -> Any:
     if isinstance(value, str):
         named = value.strip('"')
-        return {"type": named} if named.isidentifier() else json.loads(value)
+        try:
+            return {"type": named} if named.isidentifier() else json.loads(value)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
     return value
 
 
@@ -103,7 +107,15 @@ class TranscriptionForm(BaseModel):
 @asynccontextmanager
 async def upload(request: Request, field: str) -> AsyncIterator[tuple[BinaryIO, FormData]]:
     """The file in `field`, and the whole form. The file is deleted on leaving."""
-    async with request.form(max_files=4, max_fields=1000, max_part_size=_MAX_FIELD_BYTES) as form:
+    try:
+        form = await request.form(max_files=4, max_fields=1000, max_part_size=_MAX_FIELD_BYTES)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise OverloadedError(
+            "The disk that holds uploads is full. Retry shortly, or choose another spool_folder."
+        ) from None
+    try:
         file = form.get(field)
         if not isinstance(file, UploadFile):
             problem = "is required" if file is None else "is text"
@@ -113,6 +125,8 @@ async def upload(request: Request, field: str) -> AsyncIterator[tuple[BinaryIO, 
                 param=field,
             )
         yield file.file, form
+    finally:
+        await form.close()
 
 
 def parse_form(form: FormData) -> TranscriptionForm:
@@ -129,11 +143,7 @@ def parse_form(form: FormData) -> TranscriptionForm:
             fields[name][key] = value
         else:
             fields[name] = value
-    try:
-        return TranscriptionForm.model_validate(fields)
-    except ValidationError as error:
-        problems = [problem | {"loc": ("body", *problem["loc"])} for problem in error.errors()]
-        raise RequestValidationError(problems) from None
+    return validated(fields, TranscriptionForm)
 
 
 def _items(value: Any) -> list[Any]:

@@ -10,11 +10,11 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from speechgate.audio.reader import Recording
 from speechgate.core.gateway import Gateway
-from speechgate.core.registry import Record
+from speechgate.core.record import Record
 from speechgate.core.transcription import Segment
-from speechgate.routers import transcripts
+from speechgate.routers import schemas, transcripts
 from speechgate.routers.common import AUDIO_TOKENS_A_SECOND, TheGateway, TheRecord
-from speechgate.routers.streams import event_stream
+from speechgate.routers.streams import EVENT_STREAM, event_stream
 from speechgate.routers.transcription_form import (
     TranscriptionForm,
     documented_form,
@@ -22,7 +22,8 @@ from speechgate.routers.transcription_form import (
     upload,
 )
 
-router = APIRouter(tags=["Audio"])
+REPLIES = schemas.ok(schemas.Transcript, "text/plain", "text/vtt", EVENT_STREAM)
+router = APIRouter(tags=["Audio"], responses=REPLIES)
 
 _FORM = documented_form("file", TranscriptionForm)
 
@@ -53,7 +54,7 @@ async def respond(
     file: BinaryIO,
     form: TranscriptionForm,
     translate: bool,
-    raw: bool = False,
+    raw: str | None = None,
 ) -> Response:
     by_channel = form.response_format == "diarized_json"
     recording = Recording(file, raw, by_channel, form.chunking_strategy.chunking())

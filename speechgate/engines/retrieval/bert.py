@@ -34,6 +34,8 @@ def prepare(source: Path, device: Device, precision: str | None) -> BertFiles:
 
 
 class _Bert(TokenizingEncoder):
+    framework = "ctranslate2"
+
     def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
         import ctranslate2
 

@@ -19,6 +19,8 @@ _LONGEST_WINDOW = 2**17
 
 
 class TorchEncoder(TokenizingEncoder):
+    framework = "sentence-transformers"
+
     def __init__(
         self,
         folder: Path,

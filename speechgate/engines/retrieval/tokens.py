@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, implementations, normalizers, processors
 from speechgate.audio import Floats
 from speechgate.core.engine import Reading, TextEncoder, Tokens
 from speechgate.core.errors import StartupError
+from speechgate.core.faults import is_out_of_memory
 from speechgate.engines.checkpoint import read_json
 from speechgate.engines.devices import Device, largest_batch
 
@@ -129,8 +130,20 @@ class TokenizingEncoder(TextEncoder):
         return len(item)
 
     def run(self, items: Sequence[Sequence[Tokens]]) -> list[Floats]:
+        if len(items) == 1:
+            return [self._rows_that_fit(items[0])]
         rows = self._rows([tokens for item in items for tokens in item])
         return np.split(rows, np.cumsum([len(item) for item in items[:-1]], dtype=int))
+
+    def _rows_that_fit(self, group: Sequence[Tokens]) -> Floats:
+        """The scheduler shrinks a batch that runs out of memory, but cannot divide one item."""
+        try:
+            return self._rows(group)
+        except Exception as error:
+            if len(group) == 1 or not is_out_of_memory(error):
+                raise
+        halves = group[: len(group) // 2], group[len(group) // 2 :]
+        return np.concatenate([self._rows_that_fit(half) for half in halves])
 
     @abstractmethod
     def _rows(self, batch: Sequence[Tokens]) -> Floats:

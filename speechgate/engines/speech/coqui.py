@@ -70,7 +70,7 @@ def _local(model: str) -> tuple[Path, Path]:
 class Coqui(Synthesizer):
     """One lane: the models keep state between steps, and fail when two texts run at once."""
 
-    precision = "float32"
+    framework, precision = "coqui-tts", "float32"
 
     def __init__(
         self,

@@ -74,7 +74,7 @@ def prepare(model: str, names: Sequence[str], voices_folder: Path | None) -> Kok
 
 
 class Kokoro(Synthesizer):
-    precision = "float32"
+    framework, precision, aliases = "onnxruntime", "float32", ("kokoro",)
     languages = tuple(dict.fromkeys(tag.partition("-")[0] for tag in _LANGUAGES.values()))
 
     def __init__(self, files: KokoroFiles, device: Device) -> None:

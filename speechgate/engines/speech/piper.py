@@ -79,7 +79,7 @@ def prepare(model: str, names: Sequence[str]) -> dict[str, VoiceFiles]:
 
 
 class Piper(Synthesizer):
-    precision = "float32"
+    framework, precision = "onnxruntime", "float32"
 
     def __init__(self, files: Mapping[str, VoiceFiles], device: Device) -> None:
         graphs = [graph for each in files.values() for graph in each.graphs]

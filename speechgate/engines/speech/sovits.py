@@ -27,7 +27,7 @@ class Reference:
 class Sovits(Synthesizer):
     """One lane: the server keeps the current reference in its model, for all callers."""
 
-    device, precision = "remote", "unknown"
+    framework, device, precision = "gpt-sovits", "remote", "unknown"
     languages = ("en", "zh", "ja", "ko", "yue")
 
     def __init__(self, url: str, references: Mapping[str, Reference]) -> None:

@@ -66,6 +66,7 @@ class Whisper(Recognizer):
         self.expected_languages = expected or self.languages
 
         self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
+        self.framework = "onnxruntime" if files.onnx else "ctranslate2"
         self.precision = files.precision
         batch_size = options.batch_size
         if device.gpu and not batch_size:

@@ -1,0 +1,196 @@
+"""Logs each finished request to MLflow: an experiment for each task, and a run for each model.
+
+A request only adds to a bounded buffer. A thread sends that in batches, so a slow or dead MLflow
+costs nothing but the figures that no longer fit.
+"""
+
+import logging
+import queue
+import socket
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import httpx
+
+from speechgate import __version__
+from speechgate.core.errors import StartupError
+from speechgate.core.record import Record
+
+log = logging.getLogger(__name__)
+
+BUFFER = 10_000
+_BATCH = 100
+"""Requests. Each has under ten metrics, and MLflow takes 1,000 in a call."""
+_INTERVAL, _LONGEST_WAIT, _CLOSING = 1.0, 30.0, 5.0
+_TRANSIENT = {401, 403, 408, 429}
+
+
+class _Run(NamedTuple):
+    task: str
+    model: str
+    framework: str
+    device: str
+    precision: str
+
+
+class _Point(NamedTuple):
+    run: _Run
+    step: int
+    milliseconds: int
+    values: dict[str, float]
+
+
+def connect(environment: Mapping[str, str]) -> httpx.Client | None:
+    """By the variables that MLflow's own client reads; None if tracking is off."""
+
+    def variable(name: str) -> str:
+        return environment.get(f"MLFLOW_{name}", "").strip()
+
+    if not (uri := variable("TRACKING_URI")):
+        return None
+    token, user, workspace = map(variable, ("TRACKING_TOKEN", "TRACKING_USERNAME", "WORKSPACE"))
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    headers |= {"x-mlflow-workspace": workspace} if workspace else {}
+    with suppress(httpx.InvalidURL):
+        if httpx.URL(uri).scheme in ("http", "https"):
+            return httpx.Client(
+                base_url=f"{uri.rstrip('/')}/api/2.0/mlflow",
+                auth=(user, variable("TRACKING_PASSWORD")) if user else None,
+                headers=headers,
+                timeout=30,
+            )
+    raise StartupError(
+        "MLFLOW_TRACKING_URI must be the http:// or https:// address of an `mlflow server`."
+    )
+
+
+class Tracker:
+    def __init__(self, http: httpx.Client, on_drop: Callable[[int], None]) -> None:
+        self._http, self._on_drop = http, on_drop
+        self._buffer: queue.Queue[_Point] = queue.Queue(BUFFER)
+        self._steps: Counter[_Run] = Counter()
+        self._run_ids: dict[_Run, str] = {}
+        self._unsent: defaultdict[_Run, list[_Point]] = defaultdict(list)
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
+        self._thread.start()
+
+    def observe(self, record: Record) -> None:
+        if record.outcome != "ok":
+            return
+        for each in (record, *record.parts):
+            if not each.model:
+                continue
+            run = _Run(model=each.model, **each.backend)
+            latency = record.duration if each is record else sum(each.stages.values())
+            values = {"latency_s": latency, **each.measures}
+            if seconds := each.audio_seconds:
+                values |= {"audio_duration_s": seconds, "realtime_factor": latency / seconds}
+            try:
+                self._buffer.put_nowait(_Point(run, self._steps[run], _now(), values))
+            except queue.Full:
+                self._on_drop(1)
+            self._steps[run] += 1
+
+    def close(self) -> None:
+        """Send what is left and end the runs, but do not hold up the exit for long."""
+        self._closing.set()
+        self._thread.join(_CLOSING)
+        if self._thread.is_alive():
+            log.warning("MLflow did not take the last figures within %g s", _CLOSING)
+
+    def _work(self) -> None:
+        wait, closing = _INTERVAL, False
+        while not closing:
+            closing = self._closing.wait(wait)
+            try:
+                self._flush()
+                if closing:
+                    for id in self._run_ids.values():
+                        self._post("runs/update", run_id=id, status="FINISHED", end_time=_now())
+            except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+                if wait == _INTERVAL or closing:
+                    log.warning("Cannot log to MLflow: %s", _explain(error))
+                wait = min(2 * wait, _LONGEST_WAIT)
+            else:
+                if wait > _INTERVAL:
+                    log.info("Logging to MLflow again")
+                wait = _INTERVAL
+
+    def _flush(self) -> None:
+        """Sending a batch again is safe: MLflow drops rows that it already has."""
+        while True:
+            for run in list(self._unsent):
+                self._send(run, self._unsent[run])
+                del self._unsent[run]
+            count = min(_BATCH, self._buffer.qsize())
+            for point in (self._buffer.get() for _ in range(count)):
+                self._unsent[point.run].append(point)
+            if not count:
+                return
+
+    def _send(self, run: _Run, points: list[_Point]) -> None:
+        metrics = [
+            {"key": key, "value": value, "timestamp": point.milliseconds, "step": point.step}
+            for point in points
+            for key, value in point.values.items()
+        ]
+        for last_try in (False, True):  # a run that someone has deleted is replaced
+            try:
+                self._post("runs/log-batch", run_id=self._run_id(run), metrics=metrics)
+                return
+            except httpx.HTTPStatusError as error:
+                if not error.response.is_client_error or error.response.status_code in _TRANSIENT:
+                    raise
+                self._run_ids.pop(run, None)
+                if last_try:
+                    self._on_drop(len(self._unsent.pop(run)))
+                    raise
+
+    def _run_id(self, run: _Run) -> str:
+        if run not in self._run_ids:
+            params = run._asdict()
+            tags = params | {"host": socket.gethostname(), "speechgate.version": __version__}
+            tags |= {"model.name": run.model, "model.framework": run.framework}
+            created = self._post(
+                "runs/create",
+                experiment_id=self._experiment_id(f"speechgate-{run.task}"),
+                run_name=run.model,
+                start_time=_now(),
+                tags=_pairs(tags),
+            )
+            id = created["run"]["info"]["run_id"]
+            self._post("runs/log-batch", run_id=id, params=_pairs(params))
+            self._run_ids[run] = id
+        return self._run_ids[run]
+
+    def _experiment_id(self, name: str) -> Any:
+        query = {"experiment_name": name}
+        if (found := self._http.get("experiments/get-by-name", params=query)).status_code == 404:
+            self._http.post("experiments/create", json={"name": name})  # another replica may win
+            found = self._http.get("experiments/get-by-name", params=query)
+        return found.raise_for_status().json()["experiment"]["experiment_id"]
+
+    def _post(self, path: str, **body: Any) -> Any:
+        return self._http.post(path, json=body).raise_for_status().json()
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+def _pairs(values: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"key": key, "value": value} for key, value in values.items()]
+
+
+def _explain(error: Exception) -> str:
+    """Without the address, which may hold a password."""
+    if not isinstance(error, httpx.HTTPStatusError):
+        return f"{type(error).__name__}: {error}"
+    status = error.response.status_code
+    hint = "; is its name in MLFLOW_SERVER_ALLOWED_HOSTS?" if status == 403 else ""
+    return f"it answered {status} {error.response.text[:200]!r}{hint}"

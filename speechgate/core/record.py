@@ -1,0 +1,106 @@
+"""One record for each request. It feeds admission, metrics and the log, and holds no content."""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def new_id(kind: str = "req") -> str:
+    return f"{kind}_{uuid.uuid4().hex}"
+
+
+@dataclass(eq=False)
+class Record:
+    operation: str
+    id: str = field(default_factory=new_id)
+    model: str = ""
+    """The configured name of the model that serves it, never the name that the caller sent."""
+    backend: Mapping[str, str] = field(default_factory=dict)
+    """That model's task, framework, device and precision."""
+    outcome: str | None = None
+    error: str | None = None
+    """The code of what ended it. A message could quote the caller."""
+    arrived: float = field(default_factory=time.time)
+    started: float = field(default_factory=time.monotonic)
+    timeout: float | None = None
+    duration: float = 0.0
+    first_output: float | None = None
+    receiving: bool = False
+    spooled: int = 0
+    stages: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    audio_seconds: float = 0.0
+    tokens: int = 0
+    measures: dict[str, float] = field(default_factory=dict)
+    """Figures that only some tasks have, such as `text_chars`."""
+    parts: list["Record"] = field(default_factory=list)
+    """The work of other models for this request, such as speaking a chat's answer."""
+    _accounted: float = 0.0
+
+    @property
+    def elapsed(self) -> float:
+        return self.duration if self.outcome else time.monotonic() - self.started
+
+    @property
+    def compute(self) -> float:
+        """Seconds of processing so far. A shared batch is split among its members by cost."""
+        return sum(seconds for stage, seconds in self.stages.items() if stage != "queue")
+
+    @property
+    def real_time_factor(self) -> float | None:
+        return self.compute / self.audio_seconds if self.audio_seconds else None
+
+    def part(self) -> "Record":
+        self.parts.append(part := Record(self.operation, self.id))
+        return part
+
+    def timings(self) -> dict[str, float]:
+        """Seconds in each stage, with those of its parts."""
+        total: defaultdict[str, float] = defaultdict(float)
+        for each in (self, *self.parts):
+            for stage, seconds in each.stages.items():
+                total[stage] += seconds
+        return total
+
+    def summary(self) -> dict[str, Any]:
+        """What `/v1/requests` and the JSON log show."""
+        return {
+            "id": self.id,
+            "operation": self.operation,
+            "model": self.model or None,
+            "outcome": self.outcome,
+            "error": self.error,
+            "created": self.arrived,
+            "deadline": self.timeout and self.arrived + self.timeout,
+            "seconds": self.elapsed,
+            "first_output_seconds": self.first_output,
+            "stages": self.timings(),
+            "audio_seconds": self.audio_seconds,
+            "real_time_factor": self.real_time_factor,
+            "tokens": self.tokens,
+        }
+
+    def note_wait(self, since: float, now: float) -> None:
+        """A slice leaves the queue. Time that several slices waited together counts once."""
+        self.stages["queue"] += now - max(since, self._accounted)
+        self._accounted = now
+
+    def note_work(self, stage: str, seconds: float, now: float) -> None:
+        self.stages[stage] += seconds
+        self._accounted = now  # waiting behind its own slices is not queueing
+
+    def mark_output(self) -> None:
+        if self.first_output is None:
+            self.first_output = self.elapsed
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Charge work that does not pass through a scheduler."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.stages[name] += time.monotonic() - began

@@ -1,0 +1,124 @@
+"""Reads JSON bodies so that neither a large nor a hostile one holds up the event loop."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from speechgate.core.errors import InvalidRequestError, TooLargeError
+from speechgate.routers.errors import invalid_field
+
+B = TypeVar("B", bound=BaseModel)
+
+_MEDIA_TYPE = re.compile(r"application/([\w.+-]+\+)?json\s*(;.*)?", re.I)
+_SMALL = 2**16
+_MOST_VALUES = 2_000_000
+"""Python's parser keeps every other thread waiting, for a tenth of a second at this many."""
+_STEP = 2**20
+
+
+class JsonBody(BaseModel):
+    """Null means absent, unknown fields are ignored, and no value is coerced to another type."""
+
+    model_config = ConfigDict(strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, body: Any) -> Any:
+        if isinstance(body, dict):
+            return {key: value for key, value in body.items() if value is not None}
+        return body
+
+
+class _Parsed(Request):
+    value: Any = None
+
+    async def body(self) -> bytes:
+        return b"{}"
+
+    async def json(self) -> Any:
+        return self.value
+
+
+class JsonRoute(APIRoute):
+    """Hands FastAPI a body that is already parsed and validated, so it only documents it."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        assert self.body_field
+        model: Any = self.body_field.field_info.annotation
+
+        async def handler(request: Request) -> Response:
+            parsed = _Parsed(request.scope, request.receive)
+            parsed.value = await read_json(request, model)
+            return await handle(parsed)
+
+        return handler
+
+
+def is_json(headers: Mapping[str, str]) -> bool:
+    return bool(_MEDIA_TYPE.fullmatch(headers.get("content-type", "")))
+
+
+async def read_json(request: Request, model: type[B]) -> B:
+    if not is_json(request.headers):
+        raise _not_an_object()
+    return await parse_json(b"".join([chunk async for chunk in request.stream()]), model)
+
+
+async def parse_json(data: bytes, model: type[B]) -> B:
+    if len(data) < _SMALL:
+        return _parse(data, model)
+    return await asyncio.to_thread(_parse, data, model)
+
+
+def _parse(data: bytes, model: type[B]) -> B:
+    if len(data) > _MOST_VALUES and _count_values(data) > _MOST_VALUES:
+        raise TooLargeError(f"The JSON has over {_MOST_VALUES:,} values. Split the request.")
+    try:
+        value = json.loads(data) if data else None
+    except json.JSONDecodeError as error:
+        reason = f"is not valid JSON: {error.msg} at character {error.pos}"
+    except UnicodeDecodeError:
+        reason = "cannot be read: it is not UTF-8"
+    except RecursionError:
+        reason = "cannot be read: it is nested too deeply"
+    except ValueError:
+        reason = "cannot be read: it has a number of thousands of digits"
+    else:
+        if not isinstance(value, dict):
+            raise _not_an_object()
+        return validated(value, model)
+    raise InvalidRequestError(f"The body {reason}.")
+
+
+def validated(fields: dict[str, Any], model: type[B]) -> B:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise invalid_field(error.errors(include_input=False)[0]) from None
+
+
+def _count_values(data: bytes) -> int:
+    """The commas and opening brackets outside strings, counted in steps that others get between."""
+    count, inside, escape = 0, False, b""
+    for start in range(0, len(data), _STEP):
+        step = (escape + data[start : start + _STEP]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" * step.endswith(b"\\")
+        pieces = step.split(b'"')
+        count += sum(map(b"".join(pieces[inside::2]).count, (b",", b"[", b"{")))
+        inside ^= len(pieces) % 2 == 0
+        if count > _MOST_VALUES:
+            break
+    return count
+
+
+def _not_an_object() -> InvalidRequestError:
+    return InvalidRequestError(
+        "The body must be a JSON object, sent with 'Content-Type: application/json'."
+    )

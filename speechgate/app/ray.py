@@ -1,0 +1,69 @@
+"""The gateway as a Ray Serve application: `serve run speechgate.app.ray:app`.
+
+Each replica is a whole gateway, and takes its settings from SPEECHGATE_* variables.
+"""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray import serve
+
+from speechgate.app import libraries, logs
+from speechgate.app.memory import tune_allocator
+from speechgate.app.settings import Settings, load_settings
+from speechgate.engines.cores import usable_cores
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+_ANSWER_SECONDS = 5
+
+
+class Replica:
+    def __init__(self) -> None:
+        libraries.configure()
+        from speechgate.app import asgi, models
+
+        settings = load_settings({}, os.environ)
+        logs.configure(settings.log_format)
+        # Ray only reserves cores. Keeping to them is up to the replica.
+        reserved = ray.get_runtime_context().get_assigned_resources().get("CPU")
+        cores = min(usable_cores(), max(1, int(reserved))) if reserved else usable_cores()
+        tune_allocator(cores)
+        self._context = serve.get_replica_context()
+        self._replicas: Any = None
+        self._gateway = asgi.create_gateway(settings, cores)
+        self._app = asgi.create_app(settings, self._gateway, self._ask_all)
+        models.load(self._gateway, models.pull(settings, cores))
+
+    def __serve_build_asgi_app__(self) -> "FastAPI":
+        return self._app
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica that fails this."""
+        self._gateway.require_healthy()
+
+    async def answer(self, method: str, *arguments: Any) -> tuple[str, Any]:
+        return self._context.replica_id.unique_id, getattr(self._gateway, method)(*arguments)
+
+    async def _ask_all(self, method: str, *arguments: Any) -> dict[str, Any]:
+        """A replica that has died or hangs is left out, so that the others are still seen."""
+        context = self._context
+        if not self._replicas:
+            self._replicas = serve.get_deployment_handle(context.deployment, context.app_name)
+        asked = self._replicas.broadcast("answer", method, *arguments)
+        answers = await asked.results_async(timeout_s=_ANSWER_SECONDS, return_exceptions=True)
+        return dict(each for each in answers if not isinstance(each, BaseException))
+
+
+app = serve.deployment(
+    serve.ingress()(Replica),
+    name="speechgate",
+    # Ray's default of 5 would queue requests outside the scheduler. With room above the gateway's
+    # own limit, overload gets the gateway's 429, and probes still get through.
+    max_ongoing_requests=2 * Settings().max_requests,
+    graceful_shutdown_timeout_s=Settings().drain_seconds,
+    ray_actor_options={"num_cpus": 0},
+    logging_config={"enable_access_log": False},
+).bind()

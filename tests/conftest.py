@@ -12,8 +12,8 @@ SENTENCE = "The quick brown fox jumps over the lazy dog."
 
 @pytest.fixture(scope="session")
 def server():
-    """The default models, but for a smaller Whisper."""
-    with serve("--stt=openai/whisper-base") as running:
+    """The default models, but for a smaller Whisper, on every protocol."""
+    with serve("--stt=openai/whisper-base", "--grpc-port=0", "--wyoming-port=0") as running:
         yield running
 
 

@@ -13,7 +13,7 @@ from speechgate.app.connections import listen
 from speechgate.app.server import Server
 from speechgate.app.settings import Settings
 from speechgate.core.catalog import Task
-from speechgate.core.engine import Sound, Synthesizer
+from speechgate.core.engine import Heard, Recognizer, Sound, Synthesizer
 from tests.server import wait_for
 
 SPEECH = "/v1/audio/speech"
@@ -33,6 +33,25 @@ class Held(Synthesizer):
         if sentence.text == "Fail.":
             raise self.failure
         yield Sound(np.zeros(240_000 if sentence.text == "Long." else 2400, np.float32), 24_000)
+
+
+class HeldRecognizer(Recognizer):
+    framework, device, precision = "fake", "cpu", "float32"
+    languages = expected_languages = ("en",)
+    translates = False
+
+    def __init__(self):
+        self.gate, self.clips = threading.Event(), []
+
+    def warm_up(self):
+        raise NotImplementedError
+
+    def run(self, items):
+        self.clips += items
+        assert self.gate.wait(30)
+        if items[0].listening.prompt == "fail":
+            raise RuntimeError("private detail")
+        return [Heard(" Words.", "en", {"en": 1.0}, [1], 0, 0, 1, 0)]
 
 
 @contextmanager
@@ -61,7 +80,8 @@ def rigged(recognizer=None, **settings):
                     url=url,
                 )
         finally:
-            engine.gate.set()
+            for held in filter(None, (engine, recognizer)):
+                held.gate.set()
             server.should_exit = True
             thread.join()
 

@@ -12,8 +12,10 @@ import httpx
 import psutil
 import pytest
 import yaml
+from websockets.exceptions import InvalidStatus
 
 from tests.helpers import error_of
+from tests.live import COMPLETED, pcm, session
 from tests.outside import ROOT, free_port, running
 from tests.server import wait_for
 
@@ -63,6 +65,14 @@ def test_the_api_works_through_the_proxy(cluster, spoken):
     assert len(reply.headers.get_list("x-request-id")) == 1
     assert error_of(http.post(SPEECH, json={}), 400)["param"] == "input"
     assert error_of(httpx.post(cluster.url + SPEECH), 401)["code"] == "invalid_api_key"
+
+
+def test_a_websocket_works_through_the_proxy_and_needs_the_key(cluster, spoken):
+    with session(cluster.url) as live:
+        live.say(pcm(spoken, 1))
+        assert "lazy dog" in live.until(COMPLETED)["transcript"]
+    with pytest.raises(InvalidStatus), session(cluster.url, key="wrong"):
+        pass
 
 
 def test_a_stream_arrives_early_is_seen_from_any_replica_and_can_be_cancelled(cluster):

@@ -274,3 +274,20 @@ async def test_a_batch_that_runs_out_of_memory_is_halved_and_batches_stay_small_
     assert await tried() == [2, 2, 2, 2]
     clock.now += SHRUNK_SECONDS
     assert (await tried())[0] == 8
+
+
+async def test_a_final_goes_before_older_drafts_and_shares_its_batch_with_no_other_work(
+    scheduler, clock
+):
+    engine = Gated(capacity=8)
+    await occupy(scheduler, engine)
+    scheduler.submit(engine, "a draft", request(), draft=True)
+    hurried = scheduler.submit(engine, "a draft that is needed", request(), draft=True)
+    clock.now += 0.01
+    scheduler.submit(engine, "a window of a file", request(5))
+    scheduler.submit(engine, "a final", request(5), needed_by=clock.now)
+    scheduler.hurry(hurried)
+    assert await engine.step() == ["a draft that is needed", "a final"]
+    assert await engine.step() == ["a draft"]
+    assert await engine.step() == ["a window of a file"]
+    engine.gate.release()

@@ -13,7 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from speechgate import __version__
 from speechgate.app import tracking
-from speechgate.app.memory import collect_cycles
+from speechgate.app.memory import keep_level
 from speechgate.app.middleware import RequestMiddleware, Work
 from speechgate.app.settings import Settings
 from speechgate.core.errors import StartupError
@@ -27,6 +27,7 @@ from speechgate.routers import (
     errors,
     models,
     operations,
+    realtime,
     rerank,
     speech,
     transcriptions,
@@ -41,9 +42,11 @@ _EXPOSED = ("x-request-id", "server-timing", "retry-after", "x-should-retry", "x
 def create_gateway(settings: Settings, cores: int) -> Gateway:
     limits = Limits(
         requests=settings.max_requests,
+        connections=settings.max_connections,
         spool_bytes=settings.max_spool_bytes,
         audio_seconds=settings.max_audio_seconds,
         inputs=settings.max_inputs,
+        stall_seconds=settings.stall_seconds,
         batch_seconds=settings.hung_seconds,
     )
     speech_options = SpeechOptions(
@@ -65,7 +68,7 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        collector = asyncio.create_task(collect_cycles(lambda: gateway.ready))
+        collector = asyncio.create_task(keep_level(lambda: gateway.ready))
         if tracker := mlflow and tracking.Tracker(mlflow, gateway.metrics.untracked.inc):
             gateway.registry.on_finish.append(tracker.observe)
         yield
@@ -82,8 +85,11 @@ def create_app(
         lifespan=lifespan,
     )
     app.state.gateway, app.state.ask_replicas = gateway, ask_replicas
+    app.state.origins = settings.cors_origins
     app.include_router(operations.router)
     app.include_router(models.router)
+    app.include_router(realtime.router)
+    gateway.watch(realtime.OPERATION)
 
     work: dict[str, Work] = {}
     for router in (*_UPLOADS, *_JSON):

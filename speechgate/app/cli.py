@@ -21,6 +21,8 @@ _MODEL_FLAGS = (
 _SERVER_FLAGS = (
     ("host", "HOST", "the address to listen on (127.0.0.1)"),
     ("port", "PORT", "the port to listen on (8000)"),
+    ("grpc-port", "PORT", "also serve Triton's gRPC protocol here (off; needs the extra grpc)"),
+    ("wyoming-port", "PORT", "also serve Wyoming here, with no key (off)"),
     ("api-key", "KEY", "require this bearer key (none)"),
     ("api-key-file", "FILE", "require one of the keys in this file, one to a line"),
     ("log-format", "FORMAT", "text (the default) or json"),

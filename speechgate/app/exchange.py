@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from speechgate.core.errors import StalledError
 from speechgate.core.record import Record
+from speechgate.core.tasks import first_to_end
 from speechgate.routers.streams import EVENT_STREAM
 
 _PIECE = 2**16
@@ -55,16 +56,7 @@ class Exchange:
         """Run the handler until it ends, the client leaves, or a limit is passed."""
         self._record = record
         body: asyncio.Queue[Message] = asyncio.Queue(1)
-        handler = asyncio.ensure_future(app(scope, body.get, self.send))
-        listener = asyncio.create_task(self._listen(body, record, check_size))
-        tasks = (handler, listener)
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            await (handler if handler.done() or self._finished else listener)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+        await first_to_end(app(scope, body.get, self.send), self._listen(body, record, check_size))
 
     async def _listen(
         self, body: asyncio.Queue[Message], record: Record, check_size: Callable[[int], None]
@@ -82,6 +74,8 @@ class Exchange:
                     "Send it again, or raise stall_seconds."
                 ) from None
             if message["type"] != "http.request":
+                if self._finished:  # servers also report the end of the reply as a disconnect
+                    await asyncio.Future()
                 raise ConnectionAbortedError
             size += len(message.get("body", b""))
             check_size(size)

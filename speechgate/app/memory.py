@@ -4,9 +4,13 @@ import asyncio
 import ctypes
 import gc
 import platform
+import time
 from collections.abc import Callable
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_COLLECTING_SHARE = 0.005
+"""Of the time. A collection stops the event loop, for longer the more requests are open."""
+_TRIM_SECONDS = 20
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -30,13 +34,21 @@ def settle() -> None:
         _LIBC.malloc_trim(0)
 
 
-async def collect_cycles(settled: Callable[[], bool]) -> None:
-    """Collect every second, once `settle` has made that cheap.
+async def keep_level(settled: Callable[[], bool]) -> None:
+    """Collect garbage and hand back free pages, once `settle` has made that cheap.
 
     PyAV's filter graphs and containers are reference cycles that hold a megabyte of native memory
-    each. Python counts only objects, so by itself it would let hundreds of them pile up.
+    each. Python counts only objects, so by itself it would let hundreds of them pile up. And small
+    blocks that outlive the tensors around them keep the heap from shrinking at its end.
     """
+    pause, trimmed = 1.0, time.monotonic()
     while True:
-        await asyncio.sleep(1)
-        if settled():
-            gc.collect()
+        await asyncio.sleep(pause)
+        if not settled():
+            continue
+        began = time.thread_time()
+        gc.collect()
+        pause = max(1, (time.thread_time() - began) / _COLLECTING_SHARE)
+        if _LIBC and time.monotonic() > trimmed + _TRIM_SECONDS:
+            await asyncio.to_thread(_LIBC.malloc_trim, 0)
+            trimmed = time.monotonic()

@@ -18,12 +18,11 @@ from speechgate.app.exchange import Exchange
 from speechgate.app.settings import Settings
 from speechgate.core.errors import GatewayError, InvalidRequestError, StalledError, TooLargeError
 from speechgate.core.gateway import Gateway
-from speechgate.core.record import Record, new_id
+from speechgate.core.record import Record, request_id
 from speechgate.core.registry import log_fault
 from speechgate.routers.errors import error_response
 from speechgate.routers.json_body import is_json
 
-_SAFE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _OPEN = "/|/console/.*|/health|/ready|/docs|/openapi.json"
 _LISTINGS = "/v1/models(/.*)?|/v1/audio/models|/v1/audio/voices"
 
@@ -59,8 +58,7 @@ class RequestMiddleware:
             await self._app(scope, receive, send)
             return
         headers = Headers(scope=scope)
-        given = headers.get("x-request-id", "")
-        id = given if _SAFE_ID.fullmatch(given) else new_id()
+        id = request_id(headers.get("x-request-id", ""))
         patience = self._settings.stall_seconds
         exchange = Exchange(receive, send, None if self._proxied else id, patience)
         path = scope["path"].removeprefix(scope.get("root_path", ""))

@@ -12,6 +12,7 @@ from ray import serve
 from speechgate.app import libraries, logs
 from speechgate.app.memory import tune_allocator
 from speechgate.app.settings import Settings, load_settings
+from speechgate.core.errors import StartupError
 from speechgate.engines.cores import usable_cores
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Replica:
 
         settings = load_settings({}, os.environ)
         logs.configure(settings.log_format)
+        if (settings.grpc_port, settings.wyoming_port) != (None, None):
+            raise StartupError("Ray Serve relays only HTTP. Unset grpc_port and wyoming_port.")
         # Ray only reserves cores. Keeping to them is up to the replica.
         reserved = ray.get_runtime_context().get_assigned_resources().get("CPU")
         cores = min(usable_cores(), max(1, int(reserved))) if reserved else usable_cores()

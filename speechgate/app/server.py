@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
@@ -16,6 +17,7 @@ from speechgate.app import models
 from speechgate.app.asgi import create_app, create_gateway
 from speechgate.app.connections import KEEP_ALIVE, Sweeper, address, listen
 from speechgate.app.memory import tune_allocator
+from speechgate.app.ports import other_ports
 from speechgate.app.settings import Settings
 from speechgate.core.gateway import Gateway
 from speechgate.engines.cores import usable_cores
@@ -30,11 +32,20 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             timeout_keep_alive=KEEP_ALIVE,
+            ws_max_size=settings.max_json_bytes,
+            ws_ping_timeout=settings.stall_seconds,
+            ws_per_message_deflate=False,  # it would compress audio on the event loop
             timeout_graceful_shutdown=2,  # for the last bytes: the work has ended by then
         )
         super().__init__(config)
         self._settings, self._gateway = settings, gateway
+        self.on_listening: Callable[[], None] = lambda: None
         self._sweeper = Sweeper(settings.stall_seconds)
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        async with other_ports(self._settings, self._gateway):
+            self.on_listening()
+            await super().serve(sockets)
 
     async def on_tick(self, counter: int) -> bool:
         if counter % 10 == 0:  # a tick is 0.1 s
@@ -84,7 +95,7 @@ def serve(settings: Settings) -> None:
     exposed = not ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     if exposed and not gateway.keys.required:
         log.warning("There is no API key, so anyone who can reach %s can use it", url)
-    threading.Thread(target=load, name="loader", daemon=True).start()
+    server.on_listening = threading.Thread(target=load, name="loader", daemon=True).start
     # uvicorn raises the signal again once it has finished the open requests.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)

@@ -142,6 +142,8 @@ class EncoderSettings(ModelSettings):
 class Settings(_Table):
     host: Name = "127.0.0.1"
     port: Port = 8000
+    grpc_port: Port | None = None
+    wyoming_port: Port | None = None
     device: DeviceName = "auto"
     log_format: Literal["text", "json"] = "text"
 
@@ -167,6 +169,7 @@ class Settings(_Table):
     voice_aliases: Names = {}
 
     max_requests: PositiveInt = 256
+    max_connections: PositiveInt = 64
     max_upload_bytes: PositiveInt = 2**30
     max_spool_bytes: PositiveInt = 8 * 2**30
     spool_folder: Name | None = None

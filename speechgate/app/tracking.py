@@ -86,7 +86,7 @@ class Tracker:
             if not each.model:
                 continue
             run = _Run(model=each.model, **each.backend)
-            latency = record.duration if each is record else sum(each.stages.values())
+            latency = record.latency if each is record else sum(each.stages.values())
             values = {"latency_s": latency, **each.measures}
             if seconds := each.audio_seconds:
                 values |= {"audio_duration_s": seconds, "realtime_factor": latency / seconds}

@@ -24,6 +24,8 @@ class Recording:
     """For headerless 16 kHz mono: FFmpeg's name for its samples, such as s16le."""
     by_channel: bool = False
     chunking: Chunking = Chunking()  # noqa: RUF009 - frozen
+    name: str = "file"
+    """What the caller called it."""
 
 
 def check_length(seconds: float, limit: float) -> None:

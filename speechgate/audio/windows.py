@@ -9,13 +9,15 @@ from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.vad import FRAME, VoiceDetector
 
 
-def _frames(seconds: float) -> int:
+def frames(seconds: float) -> int:
     return int(seconds * SPEECH_RATE / FRAME)
 
 
-_LONGEST = _frames(28)
+_LONGEST = frames(28)
 """Whisper takes 30 s, and needs some silence after the last word."""
 _TARGET_PEAK, _MOST_GAIN = 0.1, 100.0
+FAINT = 0.6
+"""Next to clear speech this share of the threshold counts too: a miss loses words for good."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Window:
         count = len(self.samples) // FRAME
         levels = self.samples[: count * FRAME].reshape(count, FRAME).std(axis=1)
         reach = count // 12
-        first = int(np.clip(_frames(near) - reach, count // 5, count - count // 5 - 2 * reach))
+        first = int(np.clip(frames(near) - reach, count // 5, count - count // 5 - 2 * reach))
         frame = first + int(np.convolve(levels, np.ones(8), "same")[first:][: 2 * reach].argmin())
         cut = frame * FRAME
         return (
@@ -65,10 +67,9 @@ class Windower:
 
     def __init__(self, chunking: Chunking, channel: int = 0) -> None:
         self._threshold, self._channel = chunking.threshold, channel
-        # Next to clear speech, fainter frames count too: a miss would lose words for good.
-        self._faint = 0.6 * chunking.threshold
-        self._margin = _frames(min(chunking.margin, 5))
-        self._pause = max(2, _frames(min(chunking.pause, 10)))
+        self._faint = FAINT * chunking.threshold
+        self._margin = frames(min(chunking.margin, 5))
+        self._pause = max(2, frames(min(chunking.pause, 10)))
         self._detect = VoiceDetector()
         self._samples: Floats = np.zeros(0, np.float32)
         self._speech: Floats = np.zeros(0, np.float32)  # one for each whole frame of _samples
@@ -85,11 +86,11 @@ class Windower:
         if last:
             unjudged = np.pad(unjudged, (0, -len(unjudged) % FRAME))
         if whole := len(unjudged) // FRAME * FRAME:
-            self._speech = np.concatenate([self._speech, self._detect(_audible(unjudged[:whole]))])
+            self._speech = np.concatenate([self._speech, self._detect(audible(unjudged[:whole]))])
         while self._skip_silence() and (end := self._window_end(last)):
             speech = self._speech[:end]
             if speech.max() >= self._threshold:
-                samples = _audible(self._samples[: end * FRAME])
+                samples = audible(self._samples[: end * FRAME])
                 yield Window(self.position, samples, speech, self._channel)
             self._drop(end)
 
@@ -106,20 +107,24 @@ class Windower:
         pauses = np.diff(spoken, append=known + (self._pause if last else 0))
         ends = spoken[pauses >= self._pause] + 1
         if len(ends) and ends[0] <= _LONGEST:
-            return min(int(ends[0]) + tail, known, _frames(30))
+            return min(int(ends[0]) + tail, known, frames(30))
         if known < _LONGEST + self._pause and not last:
             return None
         # The middle of the clearest pause in the second half.
-        smooth = np.convolve(self._speech, np.hanning(_frames(1)), "same")
-        cut = _LONGEST // 2 + int(np.argmin(smooth[_LONGEST // 2 : _LONGEST - _frames(1)]))
+        smooth = np.convolve(self._speech, np.hanning(frames(1)), "same")
+        cut = _LONGEST // 2 + int(np.argmin(smooth[_LONGEST // 2 : _LONGEST - frames(1)]))
         return min(cut, int(spoken[spoken < cut][-1]) + 1 + tail)
 
-    def _drop(self, frames: int) -> None:
-        self._samples, self._speech = self._samples[frames * FRAME :], self._speech[frames:]
-        self._first_frame += frames
+    def _drop(self, count: int) -> None:
+        self._samples, self._speech = self._samples[count * FRAME :], self._speech[count:]
+        self._first_frame += count
 
 
-def _audible(samples: Floats) -> Floats:
+def audible(samples: Floats) -> Floats:
     """A copy at a level that the models hear: quiet audio raised, and floats past 1 lowered."""
-    peak = max(float(np.abs(samples).max()), _TARGET_PEAK / _MOST_GAIN)
-    return samples * np.float32(min(max(peak, _TARGET_PEAK), 1) / peak)
+    return samples * gain(float(np.abs(samples).max()))
+
+
+def gain(peak: float) -> np.float32:
+    peak = max(peak, _TARGET_PEAK / _MOST_GAIN)
+    return np.float32(min(max(peak, _TARGET_PEAK), 1) / peak)

@@ -22,6 +22,14 @@ class InvalidRequestError(RefusedError):
     code = "invalid_request"
 
 
+class EmptyBufferError(InvalidRequestError):
+    code = "input_audio_buffer_commit_empty"
+
+
+class ForbiddenError(RefusedError):
+    code = "origin_not_allowed"
+
+
 class UnauthorizedError(RefusedError):
     code = "invalid_api_key"
 

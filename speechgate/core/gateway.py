@@ -1,7 +1,8 @@
 """The one seam between the fronts and the engines."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,10 +12,12 @@ from prometheus_client import Metric
 from speechgate.audio.reader import Recording
 from speechgate.core import retrieval, speech
 from speechgate.core.catalog import Served, Task, find
-from speechgate.core.engine import Listening, Model
-from speechgate.core.errors import NotReadyError, StoppedError, UnavailableError
+from speechgate.core.engine import Listening, Model, Recognizer
+from speechgate.core.errors import NotReadyError, StalledError, StoppedError, UnavailableError
 from speechgate.core.keys import Keys
+from speechgate.core.live import LiveTranscription
 from speechgate.core.metrics import Metrics
+from speechgate.core.recognition import checked
 from speechgate.core.record import Record
 from speechgate.core.registry import Registry
 from speechgate.core.scheduler import Chore, Scheduler
@@ -25,9 +28,11 @@ from speechgate.core.voices import choose_speaker
 @dataclass(frozen=True)
 class Limits:
     requests: int
+    connections: int
     spool_bytes: int
     audio_seconds: float
     inputs: int
+    stall_seconds: float
     batch_seconds: float
     """A batch that runs for longer counts as hung."""
 
@@ -48,7 +53,7 @@ class Gateway:
         cores: int,
     ) -> None:
         self.keys, self.metrics = keys, Metrics()
-        self.registry = Registry(limits.requests, limits.spool_bytes)
+        self.registry = Registry(limits.requests, limits.spool_bytes, limits.connections)
         self.registry.on_finish.append(self.metrics.observe_request)
         self.models: list[Served[Any]] = []
         self.ready = self.draining = False
@@ -58,6 +63,7 @@ class Gateway:
         self._schedulers = {"cpu": self._cpu}
         self._decode = partial(self._cpu.submit, Chore[Any]("decode", cores))
         self._tokenize = partial(self._cpu.submit, Chore[Any]("tokenize", cores))
+        self.metrics.connections.set_function(lambda: self.registry.connections)
         self.metrics.healthy.set_function(lambda: self._fault() is None)
 
     def add(self, task: Task, name: str, aliases: Sequence[str], engine: Model[Any, Any]) -> None:
@@ -74,15 +80,30 @@ class Gateway:
             lambda: sum(each.operation == operation for each in active)
         )
 
-    def admit(self, record: Record, authorization: str | None) -> AbstractAsyncContextManager[None]:
-        """The block that a request is served in. None: this front has no key to check."""
+    def admit(
+        self, record: Record, authorization: str | None, promised: bool = False
+    ) -> AbstractAsyncContextManager[None]:
+        """The block that a request is served in. None: this front has no key to check.
+
+        `promised` work has been accepted already, so a shutdown does not turn it away.
+        """
 
         def check() -> None:
             if authorization is not None:
                 self.keys.check(authorization)
-            self.require_ready()
+            (self.require_healthy if promised else self.require_ready)()
 
         return self.registry.track(record, check)
+
+    @asynccontextmanager
+    async def unless_stalled(self, what: str, times: float = 1) -> AsyncIterator[None]:
+        """For a block that waits on the caller."""
+        seconds = times * self.limits.stall_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise StalledError(f"{what} for {seconds:g} s (stall_seconds).") from None
 
     def require_healthy(self) -> None:
         if fault := self._fault():
@@ -149,6 +170,18 @@ class Gateway:
         served = self._choose(record, Task.STT, model)
         limit = self.limits.audio_seconds
         return Transcription(served, self._decode, record, recording, listening, limit)
+
+    def recognizer(self, model: str | None, listening: Listening) -> Served[Recognizer]:
+        """The model that would listen so. It raises whatever a request would."""
+        self.require_loaded()
+        checked(served := find(self.models, model, Task.STT), listening)
+        return served
+
+    def listen(
+        self, record: Record, model: str | None, listening: Listening, languages: set[str]
+    ) -> LiveTranscription:
+        served = self._choose(record, Task.STT, model)
+        return LiveTranscription(served, record, listening, languages, self.limits.audio_seconds)
 
     def speak(
         self, record: Record, model: str | None, request: speech.SpeechRequest

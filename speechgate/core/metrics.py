@@ -54,6 +54,7 @@ class Metrics:
         self._batch = histogram("batch_size", "Inputs in one run of a model.", SIZES, "model")
         self.in_flight = gauge("requests_in_flight", "Open requests.", "operation")
         self.queued = gauge("queue_depth", "Slices of work that wait for a model.", "model")
+        self.connections = gauge("connections", "Open WebSockets, Wyoming and Triton streams.")
         self.healthy = gauge("healthy", "0 if an engine has hung or CUDA has failed.")
         self.untracked = counter("mlflow_dropped", "Requests that MLflow was never told of.")
 
@@ -65,7 +66,7 @@ class Metrics:
         self._requests.labels(*job, record.outcome).inc()
         if record.outcome != "ok":
             return  # quick refusals would make an overloaded server look fast
-        self._duration.labels(*job).observe(record.duration)
+        self._duration.labels(*job).observe(record.latency)
         self._first_output.labels(*job).observe(record.first_output or record.duration)
         for stage, seconds in record.timings().items():
             self._stages.labels(*job, stage).observe(seconds)

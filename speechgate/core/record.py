@@ -1,5 +1,6 @@
 """One record for each request. It feeds admission, metrics and the log, and holds no content."""
 
+import re
 import time
 import uuid
 from collections import defaultdict
@@ -11,6 +12,11 @@ from typing import Any
 
 def new_id(kind: str = "req") -> str:
     return f"{kind}_{uuid.uuid4().hex}"
+
+
+def request_id(given: str) -> str:
+    """The caller's own, if it is safe to show in a header and a log."""
+    return given if re.fullmatch(r"[\w.:-]{1,128}", given, re.ASCII) else new_id()
 
 
 @dataclass(eq=False)
@@ -28,6 +34,8 @@ class Record:
     started: float = field(default_factory=time.monotonic)
     timeout: float | None = None
     duration: float = 0.0
+    input_ended: float | None = None
+    """For a live turn: when the speaker had finished."""
     first_output: float | None = None
     receiving: bool = False
     spooled: int = 0
@@ -43,6 +51,11 @@ class Record:
     @property
     def elapsed(self) -> float:
         return self.duration if self.outcome else time.monotonic() - self.started
+
+    @property
+    def latency(self) -> float:
+        """How long the caller has waited, which leaves out the time that they spoke for."""
+        return self.elapsed + self.started - (self.input_ended or self.started)
 
     @property
     def compute(self) -> float:
@@ -76,6 +89,7 @@ class Record:
             "created": self.arrived,
             "deadline": self.timeout and self.arrived + self.timeout,
             "seconds": self.elapsed,
+            "latency_seconds": self.latency,
             "first_output_seconds": self.first_output,
             "stages": self.timings(),
             "audio_seconds": self.audio_seconds,

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import traceback
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from speechgate.core import errors
 from speechgate.core.record import Record
@@ -16,12 +16,13 @@ _RECENT = 256
 
 
 class Registry:
-    def __init__(self, max_requests: int, max_spool_bytes: int) -> None:
+    def __init__(self, max_requests: int, max_spool_bytes: int, max_connections: int) -> None:
         self.active: dict[Record, asyncio.Timeout] = {}
         """Each open request, and the timer that stops its task."""
         self.recent: deque[Record] = deque(maxlen=_RECENT)
         self.on_finish: list[Callable[[Record], None]] = [_log]
         self._max_requests, self._max_spool_bytes = max_requests, max_spool_bytes
+        self.connections, self._max_connections = 0, max_connections
         self._reasons: dict[Record, errors.GatewayError] = {}
 
     @asynccontextmanager
@@ -46,12 +47,30 @@ class Registry:
                 if not timer.expired():
                     raise
                 raise self._reasons.get(record) or errors.DeadlineError(
-                    f"The request passed its deadline of {record.timeout:g} s (x-request-timeout)."
+                    f"The request passed its deadline of {record.timeout:g} s."
                 ) from None
         except BaseException as error:
             self._finish(record, error)
             raise
         self._finish(record, None)
+
+    def refuse(self, record: Record, error: errors.GatewayError) -> None:
+        """Account for a connection that was turned away before it made a request."""
+        self._finish(record, error)
+
+    @contextmanager
+    def connection(self) -> Iterator[None]:
+        """Admit a connection that lasts. It counts as a request only while it has work."""
+        if self.connections >= self._max_connections:
+            raise errors.OverloadedError(
+                f"The server is at its limit of {self._max_connections} live connections. "
+                "Retry shortly, or raise max_connections."
+            )
+        self.connections += 1
+        try:
+            yield
+        finally:
+            self.connections -= 1
 
     def stop(self, record: Record, reason: errors.GatewayError) -> None:
         if (timer := self.active.get(record)) and not timer.expired():

@@ -3,7 +3,8 @@
 Requests submit slices of work. A slice is due at `now + min(compute its request has used, 5 s)`,
 so new requests overtake long ones, and the cap keeps the long ones from starving. The earliest
 slice runs next, together with whatever compatible slices already wait; there is no batching timer.
-A slice that a listener waits for goes first if their audio would run out during that batch.
+A slice that a listener waits for goes first if their audio would run out during that batch, and so
+does the end of a live turn. A draft, whose result can be done without, never goes before those.
 
 An engine is held until its thread returns. `async with lock: await to_thread(model)` would not do
 that: cancelling the request frees the lock while the thread is still inside the model.
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 MAX_HANDICAP = 5.0
 BATCH_SECONDS = 2.0
 """A batch stops growing at this expected time, because a newcomer has to wait for it."""
+DRAFT_SECONDS = 0.3
+"""The same for drafts, which should not keep a final result waiting."""
 PATIENCE = 2.0
 """How long the earliest slice gives way to listeners, so that too many cannot starve it."""
 _MARGIN = 0.25
@@ -48,7 +51,13 @@ class _Slice:
     key: object
     cost: float
     needed_by: float
+    draft: bool
     gives_way_until: float | None = None
+
+    @property
+    def urgency(self) -> tuple[bool, bool]:
+        """Only slices alike in this share a batch, or a live one would wait for bulk work in it."""
+        return self.draft, self.needed_by < math.inf
 
 
 class Scheduler:
@@ -71,19 +80,33 @@ class Scheduler:
         self._dispatch_pending = False
 
     def submit(
-        self, engine: Engine[Item, Result], item: Item, record: Record, needed_by: float = math.inf
+        self,
+        engine: Engine[Item, Result],
+        item: Item,
+        record: Record,
+        needed_by: float = math.inf,
+        draft: bool = False,
     ) -> asyncio.Future[Result]:
         """Queue one slice. Cancelling the future drops it, or its result if it is running.
 
-        `needed_by` is when a listener's audio runs out.
+        `needed_by` is when a listener's audio runs out, or now if they wait already.
         """
         now = self._clock()
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         due = min(now + min(record.compute, MAX_HANDICAP), needed_by)
         key, cost = engine.batch_key(item), engine.cost(item)
-        self._waiting.append(_Slice(engine, item, record, future, due, now, key, cost, needed_by))
+        self._waiting.append(
+            _Slice(engine, item, record, future, due, now, key, cost, needed_by, draft)
+        )
         self._dispatch_soon()
         return future
+
+    def hurry(self, future: asyncio.Future[Any]) -> None:
+        """This draft turns out to be needed now."""
+        for waiting in self._waiting:
+            if waiting.future is future:
+                waiting.draft, waiting.needed_by = False, self._clock()
+                waiting.due = min(waiting.due, waiting.needed_by)
 
     async def map(
         self, engine: Engine[Item, Result], items: Iterable[Item], record: Record, ahead: int
@@ -132,7 +155,10 @@ class Scheduler:
         ready = [w for w in self._waiting if lanes[w.engine] < w.engine.lanes]
         if not ready or not self._free:
             return []
-        head, now = ready[0], self._clock()
+        now = self._clock()
+        if any(waiting.needed_by < now + BATCH_SECONDS for waiting in ready):
+            ready = [waiting for waiting in ready if not waiting.draft]
+        head = ready[0]
         batch, live = self._batch(head), [w for w in ready if w.needed_by < math.inf]
         urgent = min(live, key=lambda waiting: waiting.needed_by, default=head)
         # Estimates are rough, so twice the time is allowed for.
@@ -150,11 +176,11 @@ class Scheduler:
         smaller, until = self._shrunk.get(engine, (0, -math.inf))
         room = smaller if self._clock() < until else engine.capacity
         if pace := self._seconds_per_cost.get(engine):
-            room = min(room, BATCH_SECONDS / pace)
+            room = min(room, (DRAFT_SECONDS if head.draft else BATCH_SECONDS) / pace)
         room -= head.cost
         for other in self._waiting:
             fits = other.engine is engine and other.key == head.key and other.cost <= room
-            if fits and other is not head:
+            if fits and other is not head and other.urgency == head.urgency:
                 batch.append(other)
                 room -= other.cost
         return batch

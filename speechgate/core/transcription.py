@@ -3,39 +3,23 @@
 import asyncio
 import math
 from collections import Counter, deque
-from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncGenerator
+from dataclasses import replace
 
 from speechgate.audio.decode import AudioError
 from speechgate.audio.reader import Recording, WindowReader
 from speechgate.audio.windows import Window
 from speechgate.core.catalog import Served
 from speechgate.core.engine import Clip, Heard, Listening, Recognizer
-from speechgate.core.errors import InvalidRequestError, quoted
+from speechgate.core.errors import InvalidRequestError
+from speechgate.core.recognition import Segment, checked, segments_of, what_was_said
 from speechgate.core.record import Record
 from speechgate.core.scheduler import RunChore, abandon
-from speechgate.text.languages import UNSPACED, language_code
-from speechgate.text.words import Word, join, sentences
 
 _SURE, _ENOUGH_SECONDS, _MOST_SECONDS = 0.9, 10, 60
 """The language is settled once it is this likely over enough speech, or after the most speech."""
 _AHEAD = 8
 """Windows in flight, beyond which the file is not read on."""
-
-
-@dataclass(frozen=True)
-class Segment:
-    """A sentence if word times were asked for, and otherwise a whole window."""
-
-    text: str
-    """With any space before it, so that segments concatenate to the transcript."""
-    start: float
-    end: float
-    words: Sequence[Word]
-    channel: int
-    window_start: float
-    heard: Heard
-    """The window's result, for its language and its measures of confidence."""
 
 
 class Transcription:
@@ -51,9 +35,9 @@ class Transcription:
         max_seconds: float,
     ) -> None:
         self._model, self._chore, self._record = model, chore, record
-        self._listening = _checked(model, listening)
+        self._listening = checked(model, listening)
         self._reader = WindowReader(recording, max_seconds)
-        self._by_channel = recording.by_channel
+        self._by_channel, self._name = recording.by_channel, recording.name
         # A window moves through these three in order.
         self._unsent: deque[Window] = deque()
         self._pending: deque[tuple[Window, asyncio.Future[Heard]]] = deque()
@@ -85,7 +69,7 @@ class Transcription:
             while self._heard or await self._advance():
                 window, heard = self._heard.pop(0)
                 self._record.tokens += len(heard.tokens)
-                held += _segments(window, heard, self._listening.translate)
+                held += segments_of(window, heard, self._listening.translate)
                 held.sort(key=lambda segment: segment.start)
                 while held and held[0].start <= self._settled():
                     yield held.pop(0)
@@ -131,7 +115,7 @@ class Transcription:
         try:
             self._unsent += await self._chore(self._reader.read, self._record)
         except AudioError as error:
-            raise InvalidRequestError(f"'file' {error}", param="file") from error
+            raise InvalidRequestError(f"'{self._name}' {error}", param=self._name) from error
         self._record.audio_seconds = self._reader.seconds
 
     def _submit(self, window: Window) -> tuple[Window, asyncio.Future[Heard]]:
@@ -143,48 +127,4 @@ class Transcription:
     async def _results(
         self, window: Window, future: asyncio.Future[Heard]
     ) -> list[tuple[Window, Heard]]:
-        """What was said in the window: nothing, one result, or one for each of its parts."""
-        heard = await future
-        while heard.retry:
-            heard = await self._run(heard.retry)
-        if heard.split_near is not None:
-            first, second = window.split(heard.split_near)
-            results = await self._results(*self._submit(first))
-            return results + await self._results(*self._submit(second))
-        return [(window, heard)] if heard.text else []
-
-
-def _segments(window: Window, heard: Heard, translated: bool) -> list[Segment]:
-    at = window.start
-    # Some fine-tunes write no space before their first word, which would glue it to the last.
-    spaced = translated or heard.language not in UNSPACED
-    lead = " " if spaced and not heard.text[0].isspace() else ""
-    if not heard.words:
-        return [Segment(lead + heard.text, at, at + window.seconds, (), window.channel, at, heard)]
-    words = [replace(word, start=at + word.start, end=at + word.end) for word in heard.words]
-    words[0] = replace(words[0], text=lead + words[0].text)
-    return [
-        Segment(join(run), run[0].start, run[-1].end, run, window.channel, at, heard)
-        for run in sentences(words)
-    ]
-
-
-def _checked(model: Served[Recognizer], listening: Listening) -> Listening:
-    """With the languages as the model's codes; refused if the model cannot do what is asked."""
-    known = model.engine.languages
-    if listening.translate and not model.engine.translates:
-        why = "is English-only" if list(known) == ["en"] else "was not trained to translate"
-        raise InvalidRequestError(
-            f"{model.name} cannot translate, because it {why}. "
-            "Use a multilingual model such as openai/whisper-small.",
-            param="model",
-        )
-    codes = {code: given for given in listening.languages if (code := language_code(given))}
-    for code, given in codes.items():
-        if code not in known:
-            able = "is English-only" if list(known) == ["en"] else f"knows {', '.join(known)}"
-            raise InvalidRequestError(
-                f"The language {quoted(given)} cannot be used: {model.name} {able}.",
-                param="languages" if len(listening.languages) > 1 else "language",
-            )
-    return replace(listening, languages=tuple(codes or model.engine.expected_languages))
+        return await what_was_said(Clip(window, self._listening), future, self._run)

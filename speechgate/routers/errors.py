@@ -13,7 +13,9 @@ from speechgate.core import errors
 
 _REPLIES: dict[type[Exception], tuple[int, dict[str, str]]] = {
     errors.InvalidRequestError: (400, {}),
+    errors.EmptyBufferError: (400, {}),
     errors.UnauthorizedError: (401, {"www-authenticate": "Bearer"}),
+    errors.ForbiddenError: (403, {}),
     errors.ModelNotFoundError: (404, {}),
     errors.NotFoundError: (404, {}),
     errors.StalledError: (408, {"connection": "close"}),
@@ -41,15 +43,13 @@ class ErrorReply(BaseModel):
 def error_response(error: Exception, request_id: str) -> JSONResponse:
     error = errors.presentable(error, request_id)
     status, headers = _REPLIES.get(type(error), (500, {}))
-    return _envelope(status, str(error), error.param, error.code, headers)
+    return JSONResponse({"error": error_detail(error)}, status, headers)
 
 
-def _envelope(
-    status: int, message: str, param: str | None, code: str, headers: Mapping[str, str] | None
-) -> JSONResponse:
+def error_detail(error: errors.GatewayError) -> dict[str, Any]:
+    status, _ = _REPLIES.get(type(error), (500, {}))
     kind = "invalid_request_error" if status < 500 else "server_error"
-    detail = ErrorDetail(message=message, type=kind, param=param, code=code)
-    return JSONResponse(ErrorReply(error=detail).model_dump(), status, headers)
+    return {"message": str(error), "type": kind, "param": error.param, "code": error.code}
 
 
 def invalid_field(problem: Mapping[str, Any]) -> errors.InvalidRequestError:
@@ -75,7 +75,8 @@ async def _http(request: Request, error: HTTPException) -> JSONResponse:
         raise errors.InvalidRequestError(f"The body cannot be read: {error.detail.rstrip('.')}.")
     route = errors.quoted(f"{request.method} {request.scope['path']}")
     message = f"{error.detail}: {route}. OpenAI's base URL ends in /v1; /docs lists the routes."
-    return _envelope(error.status_code, message, None, "unknown_url", error.headers)
+    detail = error_detail(errors.NotFoundError(message)) | {"code": "unknown_url"}
+    return JSONResponse({"error": detail}, error.status_code, error.headers)
 
 
 HANDLERS: dict[Any, Any] = {RequestValidationError: _invalid, HTTPException: _http}

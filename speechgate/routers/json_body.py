@@ -67,17 +67,19 @@ def is_json(headers: Mapping[str, str]) -> bool:
 
 async def read_json(request: Request, model: type[B]) -> B:
     if not is_json(request.headers):
-        raise _not_an_object()
+        raise InvalidRequestError(
+            "The body must be a JSON object, sent with 'Content-Type: application/json'."
+        )
     return await parse_json(b"".join([chunk async for chunk in request.stream()]), model)
 
 
-async def parse_json(data: bytes, model: type[B]) -> B:
+async def parse_json(data: bytes, model: type[B], what: str = "body") -> B:
     if len(data) < _SMALL:
-        return _parse(data, model)
-    return await asyncio.to_thread(_parse, data, model)
+        return _parse(data, model, what)
+    return await asyncio.to_thread(_parse, data, model, what)
 
 
-def _parse(data: bytes, model: type[B]) -> B:
+def _parse(data: bytes, model: type[B], what: str) -> B:
     if len(data) > _MOST_VALUES and _count_values(data) > _MOST_VALUES:
         raise TooLargeError(f"The JSON has over {_MOST_VALUES:,} values. Split the request.")
     try:
@@ -91,10 +93,10 @@ def _parse(data: bytes, model: type[B]) -> B:
     except ValueError:
         reason = "cannot be read: it has a number of thousands of digits"
     else:
-        if not isinstance(value, dict):
-            raise _not_an_object()
-        return validated(value, model)
-    raise InvalidRequestError(f"The body {reason}.")
+        if isinstance(value, dict):
+            return validated(value, model)
+        reason = "must be a JSON object"
+    raise InvalidRequestError(f"The {what} {reason}.")
 
 
 def validated(fields: dict[str, Any], model: type[B]) -> B:
@@ -116,9 +118,3 @@ def _count_values(data: bytes) -> int:
         if count > _MOST_VALUES:
             break
     return count
-
-
-def _not_an_object() -> InvalidRequestError:
-    return InvalidRequestError(
-        "The body must be a JSON object, sent with 'Content-Type: application/json'."
-    )

@@ -86,6 +86,7 @@ class RequestSummary(BaseModel):
     created: float
     deadline: float | None
     seconds: float
+    latency_seconds: float
     first_output_seconds: float | None
     stages: dict[str, float]
     audio_seconds: float

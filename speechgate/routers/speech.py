@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field
 
 from speechgate.audio.encode import AudioFormat
 from speechgate.core.errors import InvalidRequestError
+from speechgate.core.playback import Output
 from speechgate.core.record import Record
 from speechgate.core.speech import Speech, SpeechRequest
 from speechgate.routers import schemas
@@ -58,9 +59,7 @@ async def speech(body: SpeechBody, gateway: TheGateway, record: TheRecord) -> Re
         text=body.input,
         voice=body.voice,
         language=body.language,
-        format=body.response_format,
-        rate=body.sample_rate,
-        speed=body.speed,
+        output=Output(body.response_format, body.sample_rate, body.speed),
         normalize=body.normalize,
     )
     job = gateway.speak(record, body.model, request)

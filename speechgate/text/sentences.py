@@ -21,6 +21,18 @@ def split_sentences(text: str, limit: int = MAX_CHARACTERS) -> list[str]:
     return [piece for each in _sentences(text) for piece in fit(" ".join(each.split()), limit)]
 
 
+def finished(text: str) -> int:
+    """How much of a text that is still being written can be said now: its whole sentences."""
+    *whole, rest = _sentences(text)
+    cut = max(sum(map(len, whole)), text.rfind("\n") + 1)
+    return cut or (_last_break(rest[:MAX_CHARACTERS]) if len(rest) > MAX_CHARACTERS else 0)
+
+
+def may_be_finished(text: str) -> bool:
+    """Whether it ends a sentence if a space comes next. A digit's stop may be a decimal point."""
+    return bool(finished(text + " ")) and not re.search(r"\d\.$", text)
+
+
 def _sentences(text: str) -> Iterator[str]:
     """A doubtful stop is no cut: the phonemizer still pauses there if it should."""
     start = 0

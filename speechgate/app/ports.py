@@ -1,0 +1,65 @@
+"""The fronts that have ports of their own: Triton's gRPC, and Wyoming."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from speechgate.app.connections import address, listen
+from speechgate.app.settings import Settings
+from speechgate.core.gateway import Gateway
+from speechgate.engines.torch_device import import_extra
+from speechgate.routers import wyoming
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def other_ports(settings: Settings, gateway: Gateway) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        if settings.grpc_port is not None:
+            await stack.enter_async_context(_grpc(settings, gateway, settings.grpc_port))
+        if settings.wyoming_port is not None:
+            await stack.enter_async_context(_wyoming(settings, gateway, settings.wyoming_port))
+        yield
+
+
+@asynccontextmanager
+async def _grpc(settings: Settings, gateway: Gateway, port: int) -> AsyncIterator[None]:
+    triton = import_extra("speechgate.routers.triton", "grpc", because="--grpc-port")
+    server = triton.create_server(gateway, settings.max_upload_bytes, settings.open_listings)
+    with listen(settings.host, port, "--grpc-port") as probe:  # gRPC does not say why a bind fails
+        where = address(probe)
+    server.add_insecure_port(where)
+    await server.start()
+    log.info("Triton's gRPC is on %s", where)
+    try:
+        yield
+    finally:
+        await server.stop(1)
+
+
+@asynccontextmanager
+async def _wyoming(settings: Settings, gateway: Gateway, port: int) -> AsyncIterator[None]:
+    tasks: set[asyncio.Task[None]] = set()
+
+    def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connection = wyoming.Connection(gateway, settings.max_json_bytes, reader, writer)
+        tasks.add(task := asyncio.create_task(connection.run()))
+        task.add_done_callback(tasks.discard)
+
+    listener = listen(settings.host, port, "--wyoming-port")
+    log.info("Wyoming is on %s", address(listener))
+    if gateway.keys.required:
+        log.warning("Wyoming has no keys, so anyone who can reach its port can use it")
+    for operation in (wyoming.TRANSCRIPTION, wyoming.SPEECH):
+        gateway.watch(operation)
+    server = await asyncio.start_server(connected, sock=listener)
+    try:
+        yield
+    finally:
+        server.close()
+        with suppress(
+            TimeoutError
+        ):  # a moment for the last bytes, then the idle ones are cancelled
+            await asyncio.wait_for(asyncio.gather(*tasks), 1)

@@ -1,0 +1,108 @@
+"""Divides one connection's live audio into turns."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+
+from speechgate.audio.pcm import PcmStream
+from speechgate.audio.phrases import Onset, Phrase, Phraser
+from speechgate.audio.windows import Chunking, Window
+from speechgate.core.record import new_id
+
+_STEP_SECONDS = 2
+_BACKLOG = 3
+"""Phrases waiting for the model, beyond which no more audio is taken."""
+
+
+@dataclass(eq=False)
+class Turn:
+    """Written by a `Listener` while a `LiveTranscription` reads it. Times are the audio's own."""
+
+    start: float
+    end: float | None = None
+    ended_at: float | None = None
+    """By the clock."""
+    cleared: bool = False
+    id: str = field(default_factory=lambda: new_id("item"))
+    phrases: deque[Window] = field(default_factory=deque)
+    growing: Window | None = None
+    paused: bool = False
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    taken: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def take(self) -> Window:
+        self.taken.set()
+        return self.phrases.popleft()
+
+    async def wait(self) -> None:
+        self.changed.clear()
+        await self.changed.wait()
+
+    async def skip(self) -> None:
+        """Let the rest of it go by unheard."""
+        while self.phrases or self.end is None:
+            if self.phrases:
+                self.take()
+            else:
+                await self.wait()
+
+
+class Listener:
+    def __init__(self, stream: PcmStream) -> None:
+        self.stream, self.automatic = stream, False
+        self.turn: Turn | None = None
+        self._phraser, self._committed = Phraser(Chunking()), 0.0
+
+    @property
+    def buffered(self) -> float:
+        """Seconds of audio since the last turn ended."""
+        return self._phraser.seconds - self._committed
+
+    def detect_turns(self, rules: Chunking | None) -> None:
+        """None: a turn lasts until `commit`, however many phrases it has."""
+        self.automatic, self._phraser.rules = rules is not None, rules or Chunking()
+
+    async def append(self, data: bytes) -> AsyncGenerator[Turn]:
+        """Each turn as it begins, and again as it ends."""
+        step = _STEP_SECONDS * self.stream.bytes_a_second
+        for start in range(0, len(data), step):
+            # Too light to queue for: the end of a turn should not wait behind another's batch.
+            for event in await asyncio.to_thread(self._feed, data[start : start + step]):
+                if not self.turn:
+                    began = event.time if isinstance(event, Onset) else event.window.start
+                    yield self.begin(began if self.automatic else None)
+                if isinstance(event, Phrase):
+                    assert self.turn
+                    self.turn.phrases.append(event.window)
+                    self.turn.growing = None
+                    if self.automatic:
+                        yield self._end(event.end)
+            if turn := self.turn:
+                turn.growing, turn.paused = self._phraser.growing, self._phraser.paused
+                turn.changed.set()
+                while len(turn.phrases) >= _BACKLOG:
+                    turn.taken.clear()
+                    await turn.taken.wait()
+
+    def begin(self, start: float | None = None) -> Turn:
+        self.turn = Turn(self._committed if start is None else start)
+        return self.turn
+
+    def commit(self, clear: bool = False) -> Turn:
+        """End the turn here. With no speech since the last one, it is empty."""
+        turn, window = self.turn or self.begin(), self._phraser.flush()
+        turn.phrases += [window] if window else []
+        turn.cleared = clear
+        return self._end(self._phraser.seconds)
+
+    def _feed(self, data: bytes) -> list[Onset | Phrase]:
+        return self._phraser.feed(self.stream.convert(data))
+
+    def _end(self, end: float) -> Turn:
+        turn, self.turn, self._committed = self.turn, None, end
+        assert turn
+        turn.end, turn.ended_at, turn.growing = end, time.monotonic(), None
+        turn.changed.set()
+        return turn

@@ -1,0 +1,216 @@
+"""OpenAI's Realtime transcription, over a WebSocket."""
+
+import asyncio
+import re
+from contextlib import aclosing, suppress
+from typing import Any
+from urllib.parse import unquote
+
+import orjson
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+
+from speechgate.audio.pcm import PcmStream
+from speechgate.core import errors
+from speechgate.core.gateway import Gateway
+from speechgate.core.record import Record, new_id
+from speechgate.core.registry import log_fault
+from speechgate.core.tasks import first_to_end
+from speechgate.core.turns import Listener, Turn
+from speechgate.routers import transcripts
+from speechgate.routers.common import decode_base64
+from speechgate.routers.errors import error_detail, error_response
+from speechgate.routers.json_body import parse_json
+from speechgate.routers.realtime_session import ClientEvent, Config, Transcription
+
+router = APIRouter()
+
+OPERATION = "realtime"
+_BUFFER, _TRANSCRIPTION = "input_audio_buffer", "conversation.item.input_audio_transcription"
+_KEY_PROTOCOL = "openai-insecure-api-key."
+_CONVERSATION_MODELS = re.compile(r"gpt-(4o-(mini-)?)?realtime(?!-whisper).*")
+"""The SDK's examples connect with one of these, and name the transcription model afterwards."""
+_SHORTEST_COMMIT = 0.095  # 100 ms, less what the resampler holds
+_WAITING_TURNS = 3
+_RESTARTING, _POLICY, _FAULT = 1012, 1008, 1011
+
+
+@router.websocket("/v1/realtime")
+async def realtime(socket: WebSocket) -> None:
+    gateway: Gateway = socket.app.state.gateway
+    offered, model = socket.scope["subprotocols"], socket.query_params.get("model")
+    config = Config(Transcription(model=None if _CONVERSATION_MODELS.match(model or "") else model))
+    # A browser cannot set a header here, so its key comes among the subprotocols.
+    keys = (unquote(each.removeprefix(_KEY_PROTOCOL)) for each in offered if _KEY_PROTOCOL in each)
+    try:
+        _check_origin(socket)
+        gateway.keys.check(socket.headers.get("authorization") or f"Bearer {next(keys, '')}")
+        gateway.require_ready()
+        session = _Session(socket, gateway, config)
+        with gateway.registry.connection():
+            await socket.accept("realtime" if "realtime" in offered else None)
+            await session.run()
+    except errors.GatewayError as error:
+        gateway.registry.refuse(Record(OPERATION), error)
+        if "websocket.http.response" in (socket.scope.get("extensions") or {}):
+            await socket.send_denial_response(error_response(error, ""))
+        else:
+            await socket.close(_POLICY)
+
+
+def _check_origin(socket: WebSocket) -> None:
+    """A browser lets any page open a WebSocket to any server, whatever CORS says."""
+    origin, allowed = socket.headers.get("origin", "").lower(), socket.app.state.origins
+    own = origin.partition("://")[2] == socket.headers.get("host", "").lower()
+    if origin and not own and origin not in allowed and "*" not in allowed:
+        raise errors.ForbiddenError(
+            f"Pages from {errors.quoted(origin)} may not connect. Add that to cors_origins."
+        )
+
+
+class _Session:
+    """One task takes the client's events, and one transcribes the turns, strictly in order."""
+
+    def __init__(self, socket: WebSocket, gateway: Gateway, config: Config) -> None:
+        self._socket, self._gateway, self._id = socket, gateway, new_id("sess")
+        self._listener = Listener(PcmStream(*config.format.codec()))
+        self._turns: asyncio.Queue[tuple[Turn, Config]] = asyncio.Queue(_WAITING_TURNS)
+        self._sending = asyncio.Lock()
+        self._languages: set[str] = set()
+        self._previous: str | None = None
+        self._config = config
+        self._configure(config)
+
+    async def run(self) -> None:
+        try:
+            await self._send(self._describe("session.created"))
+            await first_to_end(self._read(), self._transcribe())
+            code = _RESTARTING
+        except ConnectionAbortedError:
+            return
+        except errors.StalledError:
+            code = _POLICY
+        except Exception as error:
+            log_fault(self._id, error)
+            code = _FAULT
+        with suppress(WebSocketDisconnect, TimeoutError, RuntimeError):  # it may have gone as well
+            await asyncio.wait_for(self._socket.close(code), 1)
+
+    async def _read(self) -> None:
+        """Until the client leaves, or the server is shutting down and no turn is open."""
+        while not self._gateway.draining or self._listener.turn:
+            message = await self._socket.receive()
+            if message["type"] == "websocket.disconnect":
+                raise ConnectionAbortedError
+            event = None
+            try:
+                data = message.get("bytes") or (message.get("text") or "").encode()
+                await self._handle(event := await parse_json(data, ClientEvent, "event"))
+            except errors.RefusedError as error:
+                cause = {"event_id": event and event.event_id}
+                await self._send({"type": "error", "error": error_detail(error) | cause})
+        await self._turns.join()
+
+    async def _handle(self, event: ClientEvent) -> None:
+        listener = self._listener
+        if event.type == f"{_BUFFER}.append":
+            async with aclosing(
+                listener.append(await decode_base64(event.audio, "audio"))
+            ) as turns:
+                async for turn in turns:
+                    await (self._began(turn) if turn.end is None else self._ended(turn, True))
+        elif event.type == f"{_BUFFER}.commit":
+            if not listener.turn and listener.buffered < _SHORTEST_COMMIT:
+                raise errors.EmptyBufferError("There is under 100 ms of audio to commit.")
+            spoken = listener.turn is not None
+            await self._ended(turn := listener.commit(), spoken)
+            if not spoken:
+                await self._turns.put((turn, self._config))
+        elif event.type == f"{_BUFFER}.clear":
+            listener.commit(clear=True)
+            await self._send({"type": f"{_BUFFER}.cleared"})
+        elif event.type == "session.update":
+            if not event.session:
+                raise errors.InvalidRequestError("'session' is required.", param="session")
+            self._configure(self._config.updated(event.session))
+            await self._send(self._describe("session.updated"))
+        else:
+            raise errors.InvalidRequestError(
+                f"A transcription session has no event {errors.quoted(event.type)}. Use "
+                f"session.update, or {_BUFFER}.append, .commit or .clear.",
+                param="type",
+            )
+
+    def _configure(self, config: Config) -> None:
+        self._model = self._gateway.recognizer(config.transcription.model, config.listening()).name
+        if config.format != self._config.format:
+            self._listener.stream = PcmStream(*config.format.codec())
+        self._listener.detect_turns(config.detection.rules() if config.detection else None)
+        self._config = config
+
+    def _describe(self, type: str) -> dict[str, Any]:
+        return {"type": type, "session": self._config.describe(self._id, self._model)}
+
+    async def _began(self, turn: Turn) -> None:
+        if self._listener.automatic:
+            at = {"item_id": turn.id, "audio_start_ms": round(1000 * turn.start)}
+            await self._send({"type": f"{_BUFFER}.speech_started", **at})
+        await self._turns.put((turn, self._config))
+
+    async def _ended(self, turn: Turn, spoken: bool) -> None:
+        at = {"item_id": turn.id, "audio_end_ms": round(1000 * (turn.end or 0))}
+        link, self._previous = {"previous_item_id": self._previous}, turn.id
+        content = [{"type": "input_audio", "transcript": None}]
+        item = {"id": turn.id, "type": "message", "role": "user", "content": content}
+        item |= {"object": "realtime.item", "status": "completed"}
+        await self._send(
+            *[{"type": f"{_BUFFER}.speech_stopped", **at}] * (spoken and self._listener.automatic),
+            {"type": f"{_BUFFER}.committed", "item_id": turn.id, **link},
+            {"type": "conversation.item.added", "item": item, **link},
+            {"type": "conversation.item.done", "item": item, **link},
+        )
+
+    async def _transcribe(self) -> None:
+        while True:
+            turn, config = await self._turns.get()
+            part = {"item_id": turn.id, "content_index": 0}
+            try:
+                await self._hear(turn, config, part)
+            except (errors.StalledError, ConnectionAbortedError):
+                raise
+            except Exception as error:
+                # Clients take an `error` event for the end of the session, and survive this one.
+                detail = error_detail(errors.presentable(error, turn.id))
+                failed = {"type": f"{_TRANSCRIPTION}.failed", **part, "error": detail}
+                if self._gateway.draining:
+                    await self._send(failed)
+                    return
+                await turn.skip()
+                await self._send(*[failed] * (not turn.cleared))
+            self._turns.task_done()
+
+    async def _hear(self, turn: Turn, config: Config, part: dict[str, Any]) -> None:
+        record, gateway = Record(OPERATION, turn.id), self._gateway
+        async with gateway.admit(record, None, promised=True):
+            model = config.transcription.model
+            job = gateway.listen(record, model, config.listening(), self._languages)
+            async with aclosing(job.deltas(turn)) as deltas:
+                async for delta in deltas:
+                    await self._send({"type": f"{_TRANSCRIPTION}.delta", **part, "delta": delta})
+            seconds = round((turn.end or 0) - turn.start, 3)
+            completed = {
+                "transcript": job.text,
+                "languages": transcripts.languages(job.segments),
+                "usage": {"type": "duration", "seconds": seconds},
+                **({"logprobs": transcripts.logprobs(job.segments)} if config.logprobs else {}),
+            }
+            await self._send({"type": f"{_TRANSCRIPTION}.completed", **part, **completed})
+
+    async def _send(self, *events: dict[str, Any]) -> None:
+        """With no other event between them."""
+        async with self._gateway.unless_stalled("The events were not read"), self._sending:
+            for event in events:
+                text = orjson.dumps({"event_id": new_id("event"), **event}).decode()
+                try:
+                    await self._socket.send_text(text)
+                except (WebSocketDisconnect, RuntimeError):
+                    raise ConnectionAbortedError from None

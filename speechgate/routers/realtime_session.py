@@ -1,0 +1,142 @@
+"""A Realtime transcription session's settings, and the events that a client sends."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from speechgate.audio.windows import Chunking
+from speechgate.core.engine import Listening
+from speechgate.core.errors import InvalidRequestError
+from speechgate.routers.common import Text
+from speechgate.routers.json_body import JsonBody
+
+_CODECS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
+_EAGERNESS = {"high": 0.5, "medium": 1.0, "auto": 1.0, "low": 2.0}
+"""No model here judges whether a thought is complete, so semantic_vad is a longer silence."""
+_MANUAL_MODELS = re.compile("gpt-realtime-whisper|gpt-live-transcribe")
+"""OpenAI detects no turns for these, so their clients commit without saying so."""
+_FLAT = {"input_audio_format", "input_audio_transcription", "turn_detection"}
+_LOGPROBS = "item.input_audio_transcription.logprobs"
+
+
+class Format(JsonBody):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: Annotated[int, Field(ge=8000, le=48_000)] = 24_000
+
+    def codec(self) -> tuple[str, int]:
+        return _CODECS[self.type], self.rate if self.type == "audio/pcm" else 8000
+
+
+class Transcription(JsonBody):
+    model: Text | None = None
+    language: Text | None = None
+    languages: Annotated[list[Text], Field(max_length=200)] | None = None
+    prompt: Text | None = None
+    keywords: Annotated[list[Text], Field(max_length=1000)] | None = None
+
+
+class TurnDetection(JsonBody):
+    type: Literal["server_vad", "semantic_vad"] = "server_vad"
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
+    prefix_padding_ms: Annotated[int, Field(ge=0, le=5000)] = 300
+    silence_duration_ms: Annotated[int, Field(ge=0, le=10_000)] = 500
+    eagerness: Literal["low", "medium", "high", "auto"] = "auto"
+
+    def rules(self) -> Chunking:
+        semantic = self.type == "semantic_vad"
+        pause = _EAGERNESS[self.eagerness] if semantic else self.silence_duration_ms / 1000
+        return Chunking(self.threshold, self.prefix_padding_ms / 1000, pause)
+
+
+class _Input(BaseModel):
+    format: Format | None = None
+    transcription: Transcription | None = None
+    turn_detection: TurnDetection | None = None
+    """Here null means something: manual commits."""
+
+
+class _Audio(JsonBody):
+    input: _Input = _Input()
+
+
+class Update(JsonBody):
+    model_config = ConfigDict(extra="allow")
+
+    type: str = "transcription"
+    audio: _Audio = _Audio()
+    include: Annotated[list[str], Field(max_length=10)] | None = None
+
+
+class ClientEvent(JsonBody):
+    type: str
+    event_id: Annotated[Text, Field(max_length=512)] | None = None
+    audio: str | None = None
+    session: Update | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    transcription: Transcription
+    format: Format = field(default_factory=Format)
+    chosen_detection: TurnDetection | Literal["default"] | None = "default"
+    logprobs: bool = False
+
+    @property
+    def detection(self) -> TurnDetection | None:
+        if self.chosen_detection != "default":
+            return self.chosen_detection
+        return None if _MANUAL_MODELS.match(self.transcription.model or "") else TurnDetection()
+
+    def listening(self) -> Listening:
+        asked = self.transcription
+        return Listening(
+            languages=tuple(asked.languages or [asked.language or ""]),
+            prompt=asked.prompt or "",
+            keywords=tuple(asked.keywords or ()),
+            timed=self.logprobs,
+        )
+
+    def updated(self, update: Update) -> Self:
+        """What an update leaves out stays as it is."""
+        if update.type != "transcription":
+            raise InvalidRequestError(
+                "Only transcription sessions are served; set session.type to 'transcription'.",
+                param="session.type",
+            )
+        if flat := _FLAT & set(update.model_extra or ()):
+            raise InvalidRequestError(
+                f"'{min(flat)}' is of the old session shape. Use session.audio.input, with format, "
+                "transcription and turn_detection in it.",
+                param=f"session.{min(flat)}",
+            )
+        given = update.audio.input
+        changes = given.transcription.model_dump(exclude_unset=True) if given.transcription else {}
+        if changes.keys() & {"language", "languages"}:
+            changes = {"language": None, "languages": None} | changes
+        chosen = "turn_detection" in given.model_fields_set
+        return replace(
+            self,
+            transcription=self.transcription.model_copy(update=changes),
+            format=given.format or self.format,
+            chosen_detection=given.turn_detection if chosen else self.chosen_detection,
+            logprobs=self.logprobs if update.include is None else _LOGPROBS in update.include,
+        )
+
+    def describe(self, id: str, model: str) -> dict[str, Any]:
+        detection, pcm = self.detection, self.format.type == "audio/pcm"
+        hidden = {"eagerness"} if detection and detection.type == "server_vad" else set()
+        given = {
+            "format": self.format.model_dump(exclude=set() if pcm else {"rate"}),
+            "transcription": self.transcription.model_dump(exclude_none=True) | {"model": model},
+            "turn_detection": detection and detection.model_dump(exclude=hidden),
+            "noise_reduction": None,
+        }
+        return {
+            "id": id,
+            "object": "realtime.transcription_session",
+            "type": "transcription",
+            "audio": {"input": given},
+            "include": [_LOGPROBS] if self.logprobs else None,
+        }

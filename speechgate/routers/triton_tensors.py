@@ -1,0 +1,97 @@
+"""The tensors of TensorRT-LLM's Whisper, in KServe v2 messages."""
+
+import io
+import math
+import re
+import struct
+from typing import Any, NoReturn
+
+import numpy as np
+from tritonclient.grpc import service_pb2
+
+from speechgate.audio.reader import Recording
+from speechgate.core.engine import Listening
+from speechgate.core.errors import InvalidRequestError, quoted
+
+INPUTS = {"WAV": ("FP32", [1, -1]), "WAV_LENS": ("INT32", [1, 1]), "TEXT_PREFIX": ("BYTES", [1, 1])}
+OUTPUT = {"name": "TRANSCRIPTS", "datatype": "BYTES", "shape": [1]}
+
+_NUMBERS = {"FP32": ("<f4", "fp32_contents"), "INT32": ("<i4", "int_contents")}
+_TAG = re.compile(r"<\|([^|<>]*)\|>")
+_NOT_A_LANGUAGE = re.compile(r"startof\w+|transcribe|translate|notimestamps|[\d.]+")
+
+
+def read_request(request: Any) -> tuple[Recording, Listening]:
+    names, raw = [tensor.name for tensor in request.inputs], request.raw_input_contents
+    if "WAV" not in names or not set(names) <= set(INPUTS) or len(set(names)) < len(names):
+        raise InvalidRequestError(
+            f"The inputs are {quoted(', '.join(names))}. Send WAV, and WAV_LENS and TEXT_PREFIX if "
+            "you need them, each once."
+        )
+    if len(raw) not in (0, len(names)):
+        raise InvalidRequestError(f"There are {len(names)} inputs and {len(raw)} raw contents.")
+    for output in request.outputs:
+        if output.name != OUTPUT["name"]:
+            raise InvalidRequestError(f"There is no output {quoted(output.name)}; use TRANSCRIPTS.")
+    given = {t.name: _values(t, raw[at] if raw else None) for at, t in enumerate(request.inputs)}
+    samples = given["WAV"]
+    [length] = given.get("WAV_LENS", [len(samples)])
+    if not 0 < length <= len(samples):
+        _refuse("WAV_LENS", f"is {length}, and must be from 1 to WAV's {len(samples)} samples")
+    if not np.isfinite(samples := samples[:length]).all():
+        _refuse("WAV", "has samples that are not finite")
+    recording = Recording(io.BytesIO(samples), "f32le", name="WAV")
+    return recording, _listening(given.get("TEXT_PREFIX", ""))
+
+
+def reply(request: Any, text: str) -> Any:
+    data = text.strip().encode()
+    return service_pb2.ModelInferResponse(
+        model_name=request.model_name,
+        model_version="1",
+        id=request.id,
+        outputs=[OUTPUT],
+        raw_output_contents=[struct.pack("<I", len(data)) + data],
+    )
+
+
+def _values(tensor: Any, raw: bytes | None) -> Any:
+    name, shape = tensor.name, list(tensor.shape)
+    datatype, wanted = INPUTS[name]
+    if tensor.datatype != datatype:
+        _refuse(name, f"is {quoted(tensor.datatype)}, and must be {datatype}")
+    count = shape[-1] if shape and name == "WAV" else 1
+    if count < 1 or shape not in ([count], [1, count]):
+        _refuse(name, f"has the shape {shape[:8]}, and must have {wanted}: one recording a request")
+    if datatype == "BYTES":
+        return _text(name, raw, tensor.contents.bytes_contents)
+    dtype, field = _NUMBERS[datatype]
+    data = np.array(getattr(tensor.contents, field), dtype).tobytes() if raw is None else raw
+    if len(data) != 4 * math.prod(shape):
+        _refuse(name, f"has {len(data)} bytes, which is not the shape {shape}")
+    return np.frombuffer(data, dtype)
+
+
+def _text(name: str, raw: bytes | None, typed: Any) -> str:
+    if len(typed) != 1 if raw is None else raw[:4] != struct.pack("<I", max(0, len(raw) - 4)):
+        _refuse(name, "must hold one string, after its length in 4 little-endian bytes")
+    try:
+        return bytes(typed[0] if raw is None else raw[4:]).decode()
+    except UnicodeDecodeError:
+        _refuse(name, "is not UTF-8")
+
+
+def _listening(prefix: str) -> Listening:
+    """Whisper's own prompt: <|startofprev|>hot words<|startoftranscript|><|en|><|transcribe|>"""
+    if len(prefix) > 100_000:
+        _refuse("TEXT_PREFIX", "is over 100,000 characters")
+    tags = _TAG.findall(prefix.strip() or "<|en|>")
+    return Listening(
+        languages=tuple(tag for tag in tags if not _NOT_A_LANGUAGE.fullmatch(tag)),
+        translate="translate" in tags,
+        prompt=_TAG.sub(" ", prefix).strip(),
+    )
+
+
+def _refuse(name: str, problem: str) -> NoReturn:
+    raise InvalidRequestError(f"{name} {problem}.", param=name)

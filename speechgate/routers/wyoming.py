@@ -1,0 +1,245 @@
+"""Wyoming, which Home Assistant speaks: describe, transcription, speech, and streamed text."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+from wyoming import info
+from wyoming.asr import Transcript
+from wyoming.audio import AudioChunk, AudioStart, AudioStop
+from wyoming.error import Error
+from wyoming.event import Event, Eventable, async_read_event, async_write_event
+from wyoming.ping import Pong
+from wyoming.tts import SynthesizeStopped
+
+from speechgate import __version__
+from speechgate.audio.pcm import PcmStream
+from speechgate.core import errors
+from speechgate.core.catalog import Served
+from speechgate.core.dictation import Dictation
+from speechgate.core.engine import Listening, Recognizer, Synthesizer
+from speechgate.core.gateway import Gateway
+from speechgate.core.record import Record
+from speechgate.core.speech import SpeechRequest
+from speechgate.core.tasks import first_to_end
+from speechgate.core.turns import Listener
+from speechgate.routers.common import Text
+from speechgate.routers.json_body import JsonBody, validated
+
+TRANSCRIPTION, SPEECH = "wyoming_transcription", "wyoming_speech"
+_CHUNK_BYTES, _LINGER_SECONDS = 2**13, 2
+B = TypeVar("B", bound=JsonBody)
+
+
+class _Transcribe(JsonBody):
+    name: str | None = None
+    language: str = ""
+    transcript_names: list[Text] = Field(default=[], fail_fast=True)
+    transcript_terms: list[Text] = Field(default=[], fail_fast=True)
+
+
+class _Format(JsonBody):
+    rate: int = Field(ge=8000, le=192_000)
+    width: Literal[2, 3, 4]
+    channels: int = Field(ge=1, le=8)
+
+    def stream(self) -> PcmStream:
+        return PcmStream(f"pcm_s{8 * self.width}le", self.rate, self.channels)
+
+
+class _Voice(JsonBody):
+    name: str = ""
+    language: str = ""
+    speaker: str = ""
+
+
+class _Synthesize(JsonBody):
+    text: Text = ""
+    voice: _Voice = _Voice()
+    text_format: Literal["text"] = "text"
+
+
+class _Bounded:
+    """The library reads whatever length a header claims."""
+
+    def __init__(self, reader: asyncio.StreamReader, limit: int) -> None:
+        self._reader, self._limit, self.readline = reader, limit, reader.readline
+
+    async def readexactly(self, size: int) -> bytes:
+        if size > self._limit:
+            raise errors.TooLargeError(f"An event is over {self._limit:,} bytes (max_json_bytes).")
+        return await self._reader.readexactly(size)
+
+
+class Connection:
+    """A failure is one `error` event, and then the end of the connection."""
+
+    def __init__(
+        self,
+        gateway: Gateway,
+        max_bytes: int,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self._gateway, self._reader, self._writer = gateway, reader, writer
+        self._bounded: Any = _Bounded(reader, max_bytes)
+        self._events: asyncio.Queue[Event] = asyncio.Queue(1)
+        self._record = Record(SPEECH)
+
+    async def run(self) -> None:
+        try:
+            with self._gateway.registry.connection():
+                await first_to_end(self._serve(), self._read())
+        except ConnectionError:
+            pass
+        except Exception as error:
+            failure = errors.presentable(error, self._record.id)
+            with suppress(OSError):  # which includes the time-out
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    await async_write_event(Error(str(failure), failure.code).event(), self._writer)
+                    self._writer.write_eof()
+                    while await self._reader.read(2**16):  # closing on unread bytes would lose it
+                        pass
+        finally:
+            self._writer.transport.abort()
+
+    async def _read(self) -> None:
+        """Runs beside the work, so that a hang-up cancels it."""
+        while True:
+            try:
+                event = await async_read_event(self._bounded)
+            except asyncio.IncompleteReadError:
+                return
+            except (KeyError, TypeError, AttributeError, RecursionError):
+                event = None
+            if event is None and self._reader.at_eof():
+                return
+            if event is None or not isinstance(event.data or {}, dict):
+                raise errors.InvalidRequestError("That is not a Wyoming event.")
+            await self._events.put(event)
+
+    async def _next(self) -> Event:
+        while True:
+            async with self._gateway.unless_stalled("Nothing was sent"):
+                event = await self._events.get()
+            if event.type == "describe":
+                self._gateway.require_loaded()
+                await self._write(_describe(self._gateway))
+            elif event.type == "ping":
+                await self._write(Pong(_fields(event, _Synthesize).text or None))
+            else:
+                return event
+
+    async def _write(self, event: Eventable) -> None:
+        async with self._gateway.unless_stalled("The reply was not read"):
+            try:
+                await async_write_event(event.event(), self._writer)
+            except (ConnectionError, RuntimeError):
+                raise ConnectionAbortedError from None
+
+    async def _serve(self) -> None:
+        asked = _Transcribe()
+        while True:  # the protocol has unknown events ignored
+            event = await self._next()
+            if event.type == "transcribe":
+                asked = _fields(event, _Transcribe)
+            elif event.type in ("audio-start", "audio-chunk"):
+                self._record = Record(TRANSCRIPTION)
+                async with self._gateway.admit(self._record, None):
+                    await self._transcribe(asked, event)
+                asked = _Transcribe()
+            elif event.type in ("synthesize", "synthesize-start"):
+                self._record = Record(SPEECH)
+                async with self._gateway.admit(self._record, None):
+                    await self._synthesize(_fields(event, _Synthesize), event.type != "synthesize")
+
+    async def _transcribe(self, asked: _Transcribe, first: Event) -> None:
+        """The audio is heard as it comes, so little is left to do at `audio-stop`."""
+        keywords = (*asked.transcript_names, *asked.transcript_terms)
+        listening = Listening((asked.language,), keywords=keywords)
+        job = self._gateway.listen(self._record, asked.name, listening, set())
+        format = _fields(first, _Format)
+        listener = Listener(format.stream())
+        turn = listener.begin()
+
+        async def feed(event: Event, format: _Format) -> None:
+            while event.type != "audio-stop":
+                if event.type == "audio-chunk":
+                    if (given := _fields(event, _Format)) != format:
+                        format, listener.stream = given, given.stream()
+                    async for _ in listener.append(event.payload or b""):
+                        pass
+                event = await self._next()
+            listener.commit()
+            await asyncio.Future()
+
+        async def hear() -> None:
+            async for _ in job.deltas(turn, early=False):
+                pass
+
+        await first_to_end(hear(), feed(first, format))
+        language = job.segments[0].heard.language if job.segments else None
+        await self._write(Transcript(job.text, language=language))
+
+    async def _synthesize(self, asked: _Synthesize, streamed: bool) -> None:
+        dictation, voice = Dictation(self._gateway.speech_options.max_characters), asked.voice
+        name = ":".join(filter(None, (voice.name, voice.speaker)))
+        job = self._gateway.speak(
+            self._record, None, SpeechRequest(dictation, name, voice.language)
+        )
+
+        async def feed() -> None:
+            dictation.write("" if streamed else asked.text)
+            # Among the chunks comes the whole text again, for servers that cannot stream.
+            while streamed and (event := await self._next()).type != "synthesize-stop":
+                if event.type == "synthesize-chunk":
+                    dictation.write(_fields(event, _Synthesize).text)
+            dictation.close()
+            await asyncio.Future()
+
+        async def speak() -> None:
+            started = False
+            async with aclosing(job.stream()) as chunks:
+                async for chunk in chunks:
+                    if not started:
+                        await self._write(AudioStart(job.rate, 2, 1))
+                    started = True
+                    for at in range(0, len(chunk), _CHUNK_BYTES):
+                        await self._write(AudioChunk(job.rate, 2, 1, chunk[at : at + _CHUNK_BYTES]))
+            await self._write(AudioStop())
+
+        await first_to_end(feed(), speak())
+        if streamed:
+            await self._write(SynthesizeStopped())
+
+
+def _fields(event: Event, model: type[B]) -> B:
+    return validated(event.data or {}, model)
+
+
+def _describe(gateway: Gateway) -> info.Info:
+    def about(name: str, model: Served[Any] | None = None) -> dict[str, Any]:
+        credit = info.Attribution(model.name if model else name, "")
+        version = None if model else __version__
+        named = {"name": name, "description": name}
+        return named | {"installed": True, "attribution": credit, "version": version}
+
+    models = [
+        info.AsrModel(**about(each.name, each), languages=list(each.engine.languages))
+        for each in gateway.models
+        if isinstance(each.engine, Recognizer)
+    ]
+    voices = [
+        info.TtsVoice(**about(name, each), languages=[language])
+        for each in gateway.models
+        if isinstance(each.engine, Synthesizer)
+        for name, language in each.engine.voices.items()
+    ]
+    program = about("speechgate")
+    return info.Info(
+        asr=[info.AsrProgram(**program, models=models)] if models else [],
+        tts=[info.TtsProgram(**program, voices=voices, supports_synthesize_streaming=True)]
+        if voices
+        else [],
+    )

@@ -1,0 +1,54 @@
+"""Text that is still growing: words that have settled, and sentences that are finished."""
+
+import asyncio
+
+import pytest
+
+from speechgate.core.dictation import Dictation
+from speechgate.text.sentences import finished
+from speechgate.text.settling import Settler
+
+
+@pytest.mark.parametrize(
+    ("texts", "deltas"),
+    [
+        (["I sea.", "I see the.", "I see the ship.", "I see the ship now."],
+         ["I", " see the", " ship now."]),
+        (["Well I.", "Well I think.", "Well, I think so, too."], ["Well I", " think so, too."]),
+        (["A nice cream", "A nice cream van", "An ice-cream van came."],
+         ["A nice cream", " van came."]),
+        (["no no no", "no no no no", "no no no no no."], ["no no no", " no no."]),
+        (["今天天", "今天天气很", "今天天气很好。"], ["今天天", "气很好。"]),
+        (["It's 3.", "It's 3.5 m", "It's 3.5 metres."], ["It's 3", ".5 metres."]),
+    ],
+)  # fmt: skip
+def test_deltas_only_append_and_repeat_nothing(texts, deltas):
+    settler = Settler()
+    given = [*map(settler.draft, texts[:-1]), settler.final(texts[-1])]
+    assert given == ["", *deltas]
+
+
+@pytest.mark.parametrize(
+    ("text", "whole"),
+    [
+        ("One. Two is", "One."),
+        ("Ask Dr. ", ""),
+        ("It costs 3.", ""),
+        ("# Title\nIt", "# Title\n"),
+        ("你好。我", "你好。"),
+        ("word " * 60, "word " * 50),
+    ],
+)
+def test_only_finished_sentences_are_handed_on(text, whole):
+    assert text[: finished(text)] == whole
+
+
+async def test_a_sentence_does_not_wait_for_the_next_and_no_text_is_lost():
+    dictation = Dictation(100)
+    sentences = dictation.sentences()
+    dictation.write("Hello there.")
+    assert await asyncio.wait_for(anext(sentences), 10) == "Hello there."
+    dictation.write(" And the")
+    dictation.write(" rest")
+    dictation.close()
+    assert [each async for each in sentences] == [" And the rest"]

@@ -16,13 +16,17 @@ from speechgate.app import tracking
 from speechgate.app.memory import keep_level
 from speechgate.app.middleware import RequestMiddleware, Work
 from speechgate.app.settings import Settings
+from speechgate.core.chat import Chat, Upstream
 from speechgate.core.errors import StartupError
 from speechgate.core.gateway import Gateway, Limits
 from speechgate.core.keys import Keys
 from speechgate.core.speech import SpeechOptions
+from speechgate.engines.llm import LlmServer
 from speechgate.engines.retrieval import cl100k
 from speechgate.routers import (
     bazarr,
+    chat,
+    console,
     embeddings,
     errors,
     models,
@@ -30,12 +34,13 @@ from speechgate.routers import (
     realtime,
     rerank,
     speech,
+    speech_tokens,
     transcriptions,
 )
 from speechgate.text.speakable import Dictionary
 
-_UPLOADS = (transcriptions.router, bazarr.router)
-_JSON = (speech.router, embeddings.router, rerank.router)
+_UPLOADS = (transcriptions.router, bazarr.router, speech_tokens.router)
+_JSON = (speech.router, embeddings.router, rerank.router, chat.router)
 _EXPOSED = ("x-request-id", "server-timing", "retry-after", "x-should-retry", "x-truncated-inputs")
 
 
@@ -55,7 +60,13 @@ def create_gateway(settings: Settings, cores: int) -> Gateway:
         dictionary=Dictionary(settings.pronunciations),
         voice_aliases=settings.voice_aliases,
     )
-    return Gateway(Keys(settings.all_keys()), limits, speech_options, cl100k.decode, cores)
+    upstreams = []
+    for each in settings.chat:
+        key = each.api_key or settings.chat_api_key
+        server = LlmServer(each.url, key.get_secret_value() if key else None, each.timeout)
+        upstreams.append(Upstream(server, each.model, each.aliases))
+    keys = Keys(settings.all_keys())
+    return Gateway(keys, limits, speech_options, cl100k.decode, Chat(upstreams), cores)
 
 
 def create_app(
@@ -73,6 +84,8 @@ def create_app(
             gateway.registry.on_finish.append(tracker.observe)
         yield
         collector.cancel()
+        for upstream in gateway.chat.upstreams:
+            await upstream.server.close()
         if tracker:
             await asyncio.to_thread(tracker.close)
 
@@ -88,6 +101,7 @@ def create_app(
     app.state.origins = settings.cors_origins
     app.include_router(operations.router)
     app.include_router(models.router)
+    app.include_router(console.router)
     app.include_router(realtime.router)
     gateway.watch(realtime.OPERATION)
 

@@ -17,12 +17,14 @@ _MODEL_FLAGS = (
     ("tts", "MODEL", "the speech model"),
     ("embedding", "MODEL", "the embedding model"),
     ("rerank", "MODEL", "the rerank model"),
+    ("speech-tokens", "MODEL", "a CosyVoice2 model, for speech tokens (none)"),
 )
 _SERVER_FLAGS = (
     ("host", "HOST", "the address to listen on (127.0.0.1)"),
     ("port", "PORT", "the port to listen on (8000)"),
     ("grpc-port", "PORT", "also serve Triton's gRPC protocol here (off; needs the extra grpc)"),
     ("wyoming-port", "PORT", "also serve Wyoming here, with no key (off)"),
+    ("chat", "URL", "an OpenAI-compatible LLM server, for chat completions (none)"),
     ("api-key", "KEY", "require this bearer key (none)"),
     ("api-key-file", "FILE", "require one of the keys in this file, one to a line"),
     ("log-format", "FORMAT", "text (the default) or json"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from speechgate.app import encoders, synthesizers
@@ -14,11 +15,15 @@ from speechgate.app.settings import (
     ModelSettings,
     Settings,
     SttSettings,
+    TokensSettings,
 )
+from speechgate.audio.decode import AudioError
 from speechgate.core.catalog import Task
 from speechgate.core.engine import Model
 from speechgate.core.errors import GatewayError, StartupError
 from speechgate.core.gateway import Gateway
+from speechgate.core.speech_tokens import read_voice
+from speechgate.engines.cosyvoice import codec
 from speechgate.engines.devices import Device, choose_device
 from speechgate.engines.retrieval import cl100k
 from speechgate.engines.whisper import engine as whisper
@@ -49,6 +54,7 @@ def pull(settings: Settings, cores: int, asked: bool = False) -> list[Pulled]:
         Task.TTS: (settings.tts, synthesizers.prepare),
         Task.EMBEDDING: (settings.embedding, partial(encoders.prepare, rerank=False)),
         Task.RERANK: (settings.rerank, partial(encoders.prepare, rerank=True)),
+        Task.SPEECH_TOKENS: (settings.speech_tokens, _cosyvoice),
     }
     plan = []
     for task, (entries, prepare) in tasks.items():
@@ -56,7 +62,7 @@ def pull(settings: Settings, cores: int, asked: bool = False) -> list[Pulled]:
         if repeated := [name for name, count in names.items() if count > 1]:
             raise StartupError(f"Two {task} models are both named {repeated[0]}.")
         plan += [(task, each, prepare, device(each.device or settings.device)) for each in entries]
-    if not plan:
+    if not plan and not settings.chat:
         raise StartupError('Every task is set to "none", so there is nothing to serve.')
 
     pulled = []  # only now, with every device proven, is anything downloaded
@@ -105,3 +111,17 @@ def _whisper(settings: SttSettings, device: Device) -> _Loader:
         settings.short_windows, settings.beam_size, settings.batch_size, settings.languages
     )
     return partial(whisper.Whisper, files, device, options)
+
+
+def _cosyvoice(settings: TokensSettings, device: Device) -> _Loader:
+    code, voice = Path(settings.cosyvoice).expanduser() if settings.cosyvoice else None, None
+    if settings.voice:
+        if not code:
+            raise StartupError("its voice is for decoding, which needs `cosyvoice` to be set")
+        try:
+            with Path(settings.voice).expanduser().open("rb") as file:
+                voice = read_voice(file)
+        except AudioError as error:
+            raise StartupError(f"its voice {error}") from None
+    folder = codec.prepare(settings.model, code)
+    return partial(codec.CosyVoice, folder, code is not None, voice, device)

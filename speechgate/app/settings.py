@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -26,7 +26,8 @@ from speechgate.app.files import read_text
 from speechgate.core.errors import StartupError
 
 PREFIX = "SPEECHGATE_"
-MODEL_KEYS = ("stt", "tts", "embedding", "rerank")
+MODEL_KEYS = ("stt", "tts", "embedding", "rerank", "speech_tokens")
+_PATH_KEYS = {"model", "voices_folder", "vocoder", "cosyvoice", "voice"}
 
 
 def _key(key: str) -> str:
@@ -39,12 +40,12 @@ def _device(name: str) -> str:
     return name.lower()
 
 
-def _models(value: Any) -> Any:
+def _models(value: Any, key: str = "model") -> Any:
     """A name, a table, or a list of either; "none" turns the task off."""
     if isinstance(value, str) and value.strip().lower() == "none":
         return []
     entries = value if isinstance(value, list) else [value]
-    return [{"model": entry} if isinstance(entry, str) else entry for entry in entries]
+    return [{key: entry} if isinstance(entry, str) else entry for entry in entries]
 
 
 def _from_json(value: Any) -> Any:
@@ -65,6 +66,12 @@ def _listed(value: Any) -> Any:
     return json.loads(value) if value.startswith("[") else re.findall(r"[^,\s]+", value) or [""]
 
 
+def _url(url: str) -> str:
+    if not re.match(r"https?://[^/]", url):
+        raise ValueError("a url starts with http:// or https://, as in http://127.0.0.1:8080")
+    return url
+
+
 def _origin(origin: str) -> str:
     """As a browser sends it."""
     origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().rstrip("/"))
@@ -75,6 +82,7 @@ def _origin(origin: str) -> str:
 
 M = TypeVar("M")
 Key = Annotated[SecretStr, AfterValidator(_header_safe)]
+Url = Annotated[str, AfterValidator(_url)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Models = Annotated[list[M], BeforeValidator(_models)]
@@ -128,7 +136,7 @@ class TtsSettings(ModelSettings):
     voices_folder: Name | None = None
     vocoder: Name | None = None
     language: Name | None = None
-    url: Annotated[str, StringConstraints(pattern="^https?://")] | None = None
+    url: Url | None = None
     references: dict[Name, ReferenceSettings] = {}
 
 
@@ -137,6 +145,25 @@ class EncoderSettings(ModelSettings):
     runtime: Literal["auto", "torch"] = "auto"
     trust_remote_code: bool = False
     prompts: dict[Literal["query", "document", "default"], Verbatim] = {}
+
+
+class TokensSettings(ModelSettings):
+    cosyvoice: Name | None = None
+    voice: Name | None = None
+
+
+class ChatSettings(_Table):
+    url: Url
+    model: Name | None = None
+    aliases: list[Name] = []
+    api_key: Key | None = None
+    timeout: Seconds = 300
+
+    @model_validator(mode="after")
+    def _aliases_name_one_model(self) -> Self:
+        if self.aliases and not self.model:
+            raise ValueError("aliases need the model that they stand for")
+        return self
 
 
 class Settings(_Table):
@@ -163,6 +190,11 @@ class Settings(_Table):
         EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
     ]
     rerank: Models[EncoderSettings] = [EncoderSettings(model="cross-encoder/ms-marco-MiniLM-L6-v2")]
+
+    speech_tokens: Models[TokensSettings] = []
+    chat: Annotated[list[ChatSettings], BeforeValidator(lambda value: _models(value, "url"))] = []
+    chat_api_key: Key | None = None
+    """For the servers whose tables have none."""
 
     normalize_text: bool = True
     pronunciations: Names = {}
@@ -249,9 +281,7 @@ def _beside(config: Path, entry: Any) -> Any:
 
     entry = {_key(key): value for key, value in entry.items()}
     model, aliases = entry.get("model"), entry.get("aliases", [])
-    entry |= {
-        key: found(entry[key]) for key in entry.keys() & {"model", "voices_folder", "vocoder"}
-    }
+    entry |= {key: found(entry[key]) for key in entry.keys() & _PATH_KEYS}
     if entry.get("model") != model and isinstance(aliases, list):
         entry["aliases"] = [*aliases, model]
     if "url" not in entry and isinstance(entry.get("references"), dict):  # a server's are its own

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
-from speechgate.core.engine import Model
+from speechgate.core.engine import Backend, Model
 from speechgate.core.errors import ModelNotFoundError, quoted
 from speechgate.core.record import Record
 from speechgate.core.scheduler import Scheduler
 
+B_co = TypeVar("B_co", bound=Backend, covariant=True)
 M_co = TypeVar("M_co", bound=Model[Any, Any], covariant=True)
 
 
@@ -22,6 +23,8 @@ class Task(StrEnum):
     TTS = "tts"
     EMBEDDING = "embedding"
     RERANK = "rerank"
+    SPEECH_TOKENS = "speech_tokens"
+    CHAT = "chat"
 
 
 # Hosted models' names, which mean a task's default model here.
@@ -30,18 +33,18 @@ _HOSTED = {
     Task.TTS: r"tts-1(-hd)?|gpt-4o-mini-tts",
     Task.EMBEDDING: r"text-embedding-(3-small|3-large|ada-002)",
     Task.RERANK: r"(rerank(-english|-multilingual)?|jina-reranker|jina-colbert)-[vm]\d[\w.-]*",
+    Task.CHAT: r"(chat)?gpt-(audio|[3-9])(?!.*-(transcribe|tts))[\w.-]*",
 }
 _DATED = r"(-\d{4}(-\d\d-\d\d)?)?"
 
 
 @dataclass(frozen=True)
-class Served(Generic[M_co]):
+class Named(Generic[B_co]):
     task: Task
     name: str
     aliases: Sequence[str]
-    engine: M_co
-    scheduler: Scheduler
-    created: int = field(default_factory=lambda: int(time.time()))
+    engine: B_co
+    created: int = field(default_factory=lambda: int(time.time()), kw_only=True)
 
     def take(self, record: Record) -> None:
         """Note that this model serves the request."""
@@ -53,6 +56,17 @@ class Served(Generic[M_co]):
             "precision": engine.precision,
         }
 
+    def is_named(self, name: str | None) -> bool:
+        """By a name of its own, with or without the owner, and not as a task's default."""
+        return name in (self.name, *self.aliases) or self.name.endswith(f"/{name}")
+
+
+@dataclass(frozen=True)
+class Served(Named[M_co]):
+    """A model whose work this process schedules."""
+
+    scheduler: Scheduler
+
     def queue(self) -> dict[str, Any]:
         """How many slices of work wait for this model, and how many it is running."""
         return {
@@ -62,17 +76,17 @@ class Served(Generic[M_co]):
             "running": sum(engine is self.engine for engine, _ in self.scheduler.running()),
         }
 
-    def is_named(self, name: str | None) -> bool:
-        """By a name of its own, with or without the owner, and not as a task's default."""
-        return name in (self.name, *self.aliases) or self.name.endswith(f"/{name}")
+
+N = TypeVar("N", bound=Named[Any])
 
 
-def find(models: Sequence[Served[M_co]], name: str | None, *tasks: Task) -> Served[M_co]:
+def find(models: Sequence[N], name: str | None, *tasks: Task) -> N:
     """The model of `tasks` that answers to `name`. A task's first model is its default."""
     candidates = [model for model in models if model.task in tasks]
     if not candidates:
+        flag = tasks[0].replace("_", "-")
         raise ModelNotFoundError(
-            f"No {tasks[0]} model is loaded. Start the server with --{tasks[0]} MODEL.",
+            f"No {tasks[0]} model is loaded. Start the server with --{flag} MODEL.",
             param="model",
         )
     if not name:
@@ -81,7 +95,7 @@ def find(models: Sequence[Served[M_co]], name: str | None, *tasks: Task) -> Serv
         if name == model.name or name in model.aliases:
             return model
     for model in candidates:
-        if model.is_named(name) or re.fullmatch(f"({_HOSTED[model.task]}){_DATED}", name):
+        if model.is_named(name) or re.fullmatch(f"({_HOSTED.get(model.task, '')}){_DATED}", name):
             return model
     loaded = ", ".join(model.name for model in candidates)
     raise ModelNotFoundError(

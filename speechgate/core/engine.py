@@ -2,9 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from speechgate.audio import Floats
 from speechgate.audio.windows import Window
@@ -191,3 +199,43 @@ class TextEncoder(Model[Sequence[Tokens], Floats]):
     @abstractmethod
     def tokenize(self, texts: Sequence[str], reading: Reading) -> list[Tokens]:
         """Safe to call from any thread, also while a batch runs."""
+
+
+class Codec(Model[Iterator[Any], Any]):
+    """Discrete speech tokens. An item is a request's work, and a slice is its next step."""
+
+    rate: int
+    """Tokens a second."""
+    size: int
+    decodes: bool
+
+    @abstractmethod
+    def tokenize(self, read: Callable[[], Iterable[Floats]]) -> Iterator[list[int]]:
+        """The ids, some or none at each step. `read` gives the recording from its start."""
+
+    @abstractmethod
+    def render(self, ids: Sequence[int], voice: Floats | None) -> Iterator[Sound]:
+        """Pieces, of which all but the last have `more`."""
+
+    def run(self, items: Sequence[Iterator[Any]]) -> list[Any]:
+        return [next(steps, None) for steps in items]
+
+
+Json = dict[str, Any]
+
+
+class ChatServer(ABC, Backend):
+    """An LLM in another process. It has its own queue, so its calls are not scheduled here."""
+
+    @abstractmethod
+    async def models(self) -> list[str]: ...
+
+    @abstractmethod
+    async def complete(self, body: Json) -> Json: ...
+
+    @abstractmethod
+    def stream(self, body: Json) -> AsyncGenerator[Json]:
+        """Chunks that each have a list of `choices`. It raises if they stop short of the end."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

@@ -5,18 +5,20 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from prometheus_client import Metric
 
 from speechgate.audio.reader import Recording
-from speechgate.core import retrieval, speech
+from speechgate.core import retrieval, speech, speech_tokens
 from speechgate.core.catalog import Served, Task, find
+from speechgate.core.chat import Chat
 from speechgate.core.engine import Listening, Model, Recognizer
 from speechgate.core.errors import NotReadyError, StalledError, StoppedError, UnavailableError
 from speechgate.core.keys import Keys
 from speechgate.core.live import LiveTranscription
 from speechgate.core.metrics import Metrics
+from speechgate.core.playback import Output
 from speechgate.core.recognition import checked
 from speechgate.core.record import Record
 from speechgate.core.registry import Registry
@@ -50,6 +52,7 @@ class Gateway:
         limits: Limits,
         speech_options: speech.SpeechOptions,
         decode_ids: retrieval.DecodeIds,
+        chat: Chat,
         cores: int,
     ) -> None:
         self.keys, self.metrics = keys, Metrics()
@@ -57,7 +60,7 @@ class Gateway:
         self.registry.on_finish.append(self.metrics.observe_request)
         self.models: list[Served[Any]] = []
         self.ready = self.draining = False
-        self.speech_options = speech_options
+        self.speech_options, self.chat = speech_options, chat
         self.limits, self._decode_ids = limits, decode_ids
         self._cpu = Scheduler(cores, self.metrics.observe_batch)
         self._schedulers = {"cpu": self._cpu}
@@ -207,6 +210,25 @@ class Gateway:
     ) -> retrieval.Encoded:
         served = self._choose(record, Task.RERANK, model)
         return await retrieval.rerank(served, self._tokenize, record, request)
+
+    async def tokenize(
+        self, record: Record, model: str | None, file: BinaryIO
+    ) -> tuple[list[int], int]:
+        """The ids, and how many make a second."""
+        served = self._choose(record, Task.SPEECH_TOKENS, model)
+        ids = await speech_tokens.tokenize(served, record, file, self.limits.audio_seconds)
+        return ids, served.engine.rate
+
+    def detokenize(
+        self,
+        record: Record,
+        model: str | None,
+        ids: Sequence[int],
+        voice: BinaryIO | None,
+        output: Output,
+    ) -> speech_tokens.Rendering:
+        served, limit = self._choose(record, Task.SPEECH_TOKENS, model), self.limits.audio_seconds
+        return speech_tokens.Rendering(served, self._decode, record, ids, voice, output, limit)
 
     def _choose(self, record: Record, task: Task, name: str | None) -> Served[Any]:
         self.require_loaded()

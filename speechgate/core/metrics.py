@@ -18,6 +18,7 @@ from speechgate.core.record import Record
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000)
 FACTORS = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.35, 0.5, 0.75, 1, 2, 5)
+SPEEDS = (1, 2, 5, 10, 20, 35, 50, 75, 100, 150, 250, 500, 1000)
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 
 
@@ -38,7 +39,7 @@ class Metrics:
         job = ("operation", "model")
         self._requests = counter("requests", "Finished requests.", *job, "outcome")
         self._audio = counter("audio_seconds", "Audio transcribed or spoken.", "model")
-        self._tokens = counter("tokens", "Tokens embedded, reranked or transcribed.", "model")
+        self._tokens = counter("tokens", "Tokens read or written by a model.", "model")
         self._duration = histogram(
             "request_duration_seconds", "Arrival to last byte of a success.", SECONDS, *job
         )
@@ -52,6 +53,8 @@ class Metrics:
             "stage_duration_seconds", "A request's time in each stage.", SECONDS, *job, "stage"
         )
         self._batch = histogram("batch_size", "Inputs in one run of a model.", SIZES, "model")
+        self._chat_tokens = counter("chat_tokens", "An LLM's tokens.", "model", "kind")
+        self._chat_speed = histogram("chat_tokens_per_second", "An LLM's pace.", SPEEDS, "model")
         self.in_flight = gauge("requests_in_flight", "Open requests.", "operation")
         self.queued = gauge("queue_depth", "Slices of work that wait for a model.", "model")
         self.connections = gauge("connections", "Open WebSockets, Wyoming and Triton streams.")
@@ -70,6 +73,11 @@ class Metrics:
         self._first_output.labels(*job).observe(record.first_output or record.duration)
         for stage, seconds in record.timings().items():
             self._stages.labels(*job, stage).observe(seconds)
+        for kind in ("prompt", "completion"):
+            if count := record.measures.get(f"{kind}_tokens"):
+                self._chat_tokens.labels(record.model, kind).inc(count)
+        if speed := record.measures.get("tokens_per_second"):
+            self._chat_speed.labels(record.model).observe(speed)
         for each in (record, *record.parts):
             if (factor := each.real_time_factor) is not None:
                 self._audio.labels(each.model).inc(each.audio_seconds)

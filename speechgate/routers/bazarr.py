@@ -7,8 +7,9 @@ from fastapi import APIRouter, Request, Response
 from speechgate.audio.reader import Recording
 from speechgate.core.engine import Listening
 from speechgate.routers.common import TheGateway, TheRecord
-from speechgate.routers.transcription_form import TranscriptionForm, documented_form, upload
+from speechgate.routers.transcription_form import TranscriptionForm
 from speechgate.routers.transcriptions import REPLIES, respond
+from speechgate.routers.uploads import documented_form, upload
 from speechgate.text.languages import NAMES
 
 router = APIRouter(tags=["Bazarr"])

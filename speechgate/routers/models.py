@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from speechgate.core.catalog import Served, Task, find
+from speechgate.core.catalog import Named, Task, find
 from speechgate.core.engine import Synthesizer
 from speechgate.routers.common import TheGateway
 
@@ -15,14 +15,15 @@ router = APIRouter(tags=["Models"])
 async def list_models(gateway: TheGateway) -> dict[str, Any]:
     """The loaded models, each with the device and precision that it really runs in."""
     gateway.require_loaded()
-    return {"object": "list", "data": [_describe(model) for model in gateway.models]}
+    models = [*gateway.models, *await gateway.chat.models()]
+    return {"object": "list", "data": [_describe(model) for model in models]}
 
 
 @router.get("/v1/models/{name:path}")
 async def get_model(name: str, gateway: TheGateway) -> dict[str, Any]:
     """The model that answers to a name or an alias."""
     gateway.require_loaded()
-    return _describe(find(gateway.models, name, *Task))
+    return _describe(find([*gateway.models, *await gateway.chat.models()], name, *Task))
 
 
 @router.get("/v1/audio/models")
@@ -47,7 +48,7 @@ async def list_voices(gateway: TheGateway, model: str | None = None) -> dict[str
     return {"voices": [*voices.values()]}
 
 
-def _describe(model: Served[Any]) -> dict[str, Any]:
+def _describe(model: Named[Any]) -> dict[str, Any]:
     voices = {"voices": [*model.engine.voices]} if isinstance(model.engine, Synthesizer) else {}
     return {
         "id": model.name,

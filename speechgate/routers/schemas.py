@@ -76,6 +76,21 @@ class TeiRanked(BaseModel):
     text: str | None = None
 
 
+class SpeechTokens(BaseModel):
+    model: str
+    tokens: list[int]
+    rate: int
+    text: str
+    duration: float
+
+
+class Completion(BaseModel):
+    """With whatever else the LLM server sends."""
+
+    model: str
+    choices: list[dict[str, Any]]
+
+
 class RequestSummary(BaseModel):
     id: str
     operation: str

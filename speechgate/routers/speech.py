@@ -1,10 +1,7 @@
 """OpenAI's speech route."""
 
-import asyncio
 import base64
-import io
 import math
-import tempfile
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
@@ -20,7 +17,7 @@ from speechgate.core.speech import Speech, SpeechRequest
 from speechgate.routers import schemas
 from speechgate.routers.common import AUDIO_TOKENS_A_SECOND, Text, TheGateway, TheRecord
 from speechgate.routers.json_body import JsonBody, JsonRoute
-from speechgate.routers.streams import EVENT_STREAM, StreamedReply, event_stream
+from speechgate.routers.streams import EVENT_STREAM, StreamedReply, event_stream, whole_file
 
 router = APIRouter(tags=["Audio"], route_class=JsonRoute)
 
@@ -32,10 +29,13 @@ def _voice_name(voice: Any) -> Any:
     return voice.get("id", voice) if isinstance(voice, dict) else voice
 
 
+Voice = Annotated[str, BeforeValidator(_voice_name)]
+
+
 class SpeechBody(JsonBody):
     input: Text
     model: str | None = None
-    voice: Annotated[str, BeforeValidator(_voice_name)] = ""
+    voice: Voice = ""
     response_format: AudioFormat = "mp3"
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
     stream_format: Literal["audio", "sse"] = "audio"
@@ -67,7 +67,7 @@ async def speech(body: SpeechBody, gateway: TheGateway, record: TheRecord) -> Re
         return event_stream(_events(job, record, len(body.input)))
     if body.stream:
         return StreamedReply(job.stream(), job.media_type)
-    return _whole(job)
+    return whole_file(job)
 
 
 async def _events(job: Speech, record: Record, characters: int) -> AsyncGenerator[dict[str, Any]]:
@@ -79,18 +79,3 @@ async def _events(job: Speech, record: Record, characters: int) -> AsyncGenerato
     spoken = math.ceil(record.audio_seconds * AUDIO_TOKENS_A_SECOND)
     usage = {"input_tokens": characters, "output_tokens": spoken}
     yield {"type": "speech.audio.done", "usage": usage | {"total_tokens": characters + spoken}}
-
-
-def _whole(job: Speech) -> Response:
-    """Hours of audio wait on the disk, not in memory."""
-
-    async def chunks() -> AsyncGenerator[bytes]:
-        with tempfile.SpooledTemporaryFile(2**22) as file:
-            await job.save(file)
-            reply.headers["content-length"] = str(file.seek(0, io.SEEK_END))
-            file.seek(0)
-            while chunk := await asyncio.to_thread(file.read, 2**20):
-                yield chunk
-
-    reply = StreamedReply(chunks(), job.media_type)  # its headers go out with the first chunk
-    return reply

@@ -1,6 +1,8 @@
 """Streamed replies: plain chunks, and server-sent events."""
 
 import asyncio
+import io
+import tempfile
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -8,6 +10,8 @@ from typing import Any
 import orjson
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
+
+from speechgate.core.playback import Playback
 
 KEEP_ALIVE_SECONDS = 10.0
 EVENT_STREAM = "text/event-stream"
@@ -29,6 +33,21 @@ class StreamedReply(StreamingResponse):
             async for chunk in chunks:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         await send({"type": "http.response.body", "body": b""})
+
+
+def whole_file(job: Playback) -> StreamedReply:
+    """Hours of audio wait on the disk, not in memory."""
+
+    async def chunks() -> AsyncGenerator[bytes]:
+        with tempfile.SpooledTemporaryFile(2**22) as file:
+            await job.save(file)
+            reply.headers["content-length"] = str(file.seek(0, io.SEEK_END))
+            file.seek(0)
+            while chunk := await asyncio.to_thread(file.read, 2**20):
+                yield chunk
+
+    reply = StreamedReply(chunks(), job.media_type)  # its headers go out with the first chunk
+    return reply
 
 
 def event_stream(events: AsyncGenerator[dict[str, Any]]) -> StreamedReply:

@@ -1,25 +1,20 @@
 """Reads a transcription request's form, as OpenAI's SDKs and hand-written clients send it."""
 
-import errno
 import json
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Annotated, Any, BinaryIO, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from fastapi import Request
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import FormData
 
 from speechgate.audio.windows import Chunking
 from speechgate.core.engine import Listening
-from speechgate.core.errors import InvalidRequestError, OverloadedError
+from speechgate.core.errors import InvalidRequestError
 from speechgate.routers.json_body import validated
 
 _LISTS = {"languages", "keywords", "timestamp_granularities", "include"}
 _LISTS |= {"known_speaker_names", "known_speaker_references"}
 _NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
-_MAX_FIELD_BYTES = 4 * 2**20  # room for a speaker reference, which is a data URL
 
 
 def _strategy(value: Any) -> Any:
@@ -104,31 +99,6 @@ class TranscriptionForm(BaseModel):
         return chr(ord("A") + channel) if channel < 26 else str(channel + 1)
 
 
-@asynccontextmanager
-async def upload(request: Request, field: str) -> AsyncIterator[tuple[BinaryIO, FormData]]:
-    """The file in `field`, and the whole form. The file is deleted on leaving."""
-    try:
-        form = await request.form(max_files=4, max_fields=1000, max_part_size=_MAX_FIELD_BYTES)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise OverloadedError(
-            "The disk that holds uploads is full. Retry shortly, or choose another spool_folder."
-        ) from None
-    try:
-        file = form.get(field)
-        if not isinstance(file, UploadFile):
-            problem = "is required" if file is None else "is text"
-            raise InvalidRequestError(
-                f"'{field}' {problem}. Upload the file as multipart/form-data, "
-                f"as `curl -F {field}=@speech.wav` does.",
-                param=field,
-            )
-        yield file.file, form
-    finally:
-        await form.close()
-
-
 def parse_form(form: FormData) -> TranscriptionForm:
     """Lists come as `name[]`, `name[0]` or a repeated `name`, and objects as `name[key]`."""
     fields: dict[str, Any] = {}
@@ -152,15 +122,3 @@ def _items(value: Any) -> list[Any]:
         return list(json.loads(value)) if isinstance(value, str) and value[0] == "[" else [value]
     except (ValueError, RecursionError):
         return [value]
-
-
-def documented_form(file_field: str, fields: type[BaseModel] | None = None) -> dict[str, Any]:
-    """An upload's OpenAPI description, which FastAPI cannot see when a handler parses it."""
-    schema = fields.model_json_schema() if fields else {"properties": {}}
-    properties = {file_field: {"type": "string", "format": "binary"}} | schema["properties"]
-    if "chunking_strategy" in properties:
-        properties["chunking_strategy"] = {"type": "string", "default": "auto"}
-    schema = {"type": "object", "required": [file_field], "properties": properties}
-    return {
-        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}
-    }

@@ -15,12 +15,8 @@ from speechgate.core.record import Record
 from speechgate.routers import schemas, transcripts
 from speechgate.routers.common import AUDIO_TOKENS_A_SECOND, TheGateway, TheRecord
 from speechgate.routers.streams import EVENT_STREAM, event_stream
-from speechgate.routers.transcription_form import (
-    TranscriptionForm,
-    documented_form,
-    parse_form,
-    upload,
-)
+from speechgate.routers.transcription_form import TranscriptionForm, parse_form
+from speechgate.routers.uploads import documented_form, upload
 
 REPLIES = schemas.ok(schemas.Transcript, "text/plain", "text/vtt", EVENT_STREAM)
 router = APIRouter(tags=["Audio"], responses=REPLIES)

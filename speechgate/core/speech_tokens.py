@@ -1,0 +1,101 @@
+"""The pipelines from a recording to speech tokens, and from those to audio."""
+
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from speechgate.audio import SPEECH_RATE, Floats, channels
+from speechgate.audio.decode import AudioError, decode, skim
+from speechgate.audio.reader import check_length
+from speechgate.core.catalog import Served
+from speechgate.core.engine import Codec, Sound
+from speechgate.core.errors import InvalidRequestError, ModelNotFoundError
+from speechgate.core.playback import Output, Playback
+from speechgate.core.record import Record
+from speechgate.core.scheduler import RunChore
+
+_SHORTEST_VOICE, _LONGEST_VOICE = 0.5, 30
+
+
+async def tokenize(
+    model: Served[Codec], record: Record, file: BinaryIO, max_seconds: float
+) -> list[int]:
+    def read() -> Iterator[Floats]:
+        record.audio_seconds = 0
+        for block in decode(file):
+            record.audio_seconds += len(block) / SPEECH_RATE
+            check_length(record.audio_seconds, max_seconds)
+            yield channels.mix(block)
+
+    def steps() -> Iterator[list[int]]:
+        for seconds in skim(file):
+            check_length(seconds - 1, max_seconds)
+            yield []
+        yield from model.engine.tokenize(read)
+
+    ids, work = list[int](), steps()
+    try:
+        while (more := await model.scheduler.submit(model.engine, work, record)) is not None:
+            ids += more
+        if not ids:
+            raise AudioError(f"is shorter than one token, which is {1000 // model.engine.rate} ms.")
+    except AudioError as error:
+        raise InvalidRequestError(f"'file' {error}", param="file") from error
+    record.tokens = record.measures["total_tokens"] = len(ids)
+    return ids
+
+
+def read_voice(file: BinaryIO) -> Floats:
+    samples = np.zeros(0, np.float32)
+    for block in decode(file):
+        samples = np.concatenate([samples, channels.mix(block)])
+        if len(samples) > _LONGEST_VOICE * SPEECH_RATE:
+            break
+    if not _SHORTEST_VOICE <= len(samples) / SPEECH_RATE <= _LONGEST_VOICE:
+        raise AudioError(f"must last from {_SHORTEST_VOICE} to {_LONGEST_VOICE} seconds.")
+    return samples
+
+
+class Rendering(Playback):
+    def __init__(
+        self,
+        model: Served[Codec],
+        chore: RunChore[Floats],
+        record: Record,
+        ids: Sequence[int],
+        voice: BinaryIO | None,
+        output: Output,
+        max_seconds: float,
+    ) -> None:
+        _check(model, ids, max_seconds)
+        super().__init__(model, record, output)
+        self._codec, self._chore, self._ids, self._voice = model.engine, chore, ids, voice
+        record.tokens = record.measures["total_tokens"] = len(ids)
+
+    async def _passages(self, live: bool) -> AsyncGenerator[Iterator[Sound]]:
+        file = self._voice
+        try:
+            voice = await self._chore(lambda: read_voice(file), self._record) if file else None
+        except AudioError as error:
+            raise InvalidRequestError(f"'reference' {error}", param="reference") from error
+        yield self._codec.render(self._ids, voice)
+
+
+def _check(model: Served[Codec], ids: Sequence[int], max_seconds: float) -> None:
+    codec, problem = model.engine, None
+    if not codec.decodes:
+        raise ModelNotFoundError(
+            f"{model.name} is set up only to tokenize. To decode, check out CosyVoice and set "
+            "`cosyvoice` to its folder in the [[speech_tokens]] table.",
+            param="model",
+        )
+    if not ids:
+        problem = "is empty"
+    elif len(ids) > max_seconds * codec.rate:
+        problem = f"would last over {max_seconds:,.0f} seconds (max_audio_seconds)"
+    elif not 0 <= min(ids) <= max(ids) < codec.size:
+        at = next(at for at, id in enumerate(ids) if not 0 <= id < codec.size)
+        problem = f"has {ids[at]} at position {at}, and ids run from 0 to {codec.size - 1}"
+    if problem:
+        raise InvalidRequestError(f"'tokens' {problem}.", param="tokens")

@@ -1,0 +1,1 @@
+"""CosyVoice2's speech tokens: from audio, and back."""

@@ -1,0 +1,88 @@
+"""CosyVoice2's speech tokenizer on ONNX Runtime, with its decoder if that is configured."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio.mel import log_mel, scaled
+from speechgate.core.engine import Codec, Sound
+from speechgate.core.errors import GatewayError, StartupError
+from speechgate.engines.cosyvoice import decoder
+from speechgate.engines.devices import Device
+from speechgate.engines.hub import fetch
+from speechgate.engines.onnx_session import open_sessions
+from speechgate.engines.torch_device import torch_device
+
+TOKENIZER = "speech_tokenizer_v2.onnx"
+_BINS, _FRAMES_A_TOKEN = 128, 4
+_WINDOW, _OVERLAP = 3000, 400
+"""Frames: 30 s, of which each neighbour gives up the 2 s nearest to its edge."""
+
+
+def prepare(model: str, code: Path | None) -> Path:
+    """Only the files that are needed; the LLM's three gigabytes are not."""
+    if code:
+        decoder.import_code(code)
+    names = [TOKENIZER, *(decoder.FILES if code else ())]
+    folder = fetch(model, names, lambda folder: all((folder / name).is_file() for name in names))
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise StartupError(f"it has no {missing[0]}, so it is not a CosyVoice2 model")
+    return folder
+
+
+class CosyVoice(Codec):
+    rate, size, precision = 25, 6561, "float32"
+
+    def __init__(self, folder: Path, decodes: bool, voice: Floats | None, device: Device) -> None:
+        files = [folder / TOKENIZER, *[folder / decoder.SPEAKER] * decodes]
+        sessions, device = open_sessions(files, torch_device(device) if decodes else device)
+        self._tokenizer, self.decodes = sessions[files[0]], decodes
+        self.device, self.threads = device.name, device.threads
+        self.framework = "onnxruntime, torch" if decodes else "onnxruntime"
+        if decodes:
+            self._decoder = decoder.Decoder(folder, sessions[files[1]], torch_device(device))
+            self._voice = None if voice is None else self._prompt(voice)
+
+    def warm_up(self) -> None:
+        ids = self._all_ids(np.zeros(SPEECH_RATE // 5, np.float32))
+        if self.decodes:
+            list(self._decoder.render(ids, None))
+
+    def tokenize(self, read: Callable[[], Iterable[Floats]]) -> Iterator[list[int]]:
+        # The floor of the spectrogram hangs on its peak, so that is found first.
+        peak = -np.inf
+        for count, mel in enumerate(log_mel(read(), _BINS), 1):
+            peak = max(peak, float(mel.max()))
+            if count % 20 == 0:
+                yield []
+        held, skip = np.zeros((_BINS, 0), np.float32), 0
+        edge = _OVERLAP // 2 // _FRAMES_A_TOKEN
+        for mel in log_mel(read(), _BINS):
+            held = np.concatenate([held, scaled(mel, peak)], axis=1)
+            while held.shape[1] > _WINDOW:
+                yield self._ids(held[:, :_WINDOW])[skip:-edge]
+                held, skip = held[:, _WINDOW - _OVERLAP :], edge
+        if held.shape[1] >= _FRAMES_A_TOKEN:
+            yield self._ids(held)[skip:]
+
+    def render(self, ids: Sequence[int], voice: Floats | None) -> Iterator[Sound]:
+        yield from self._decoder.render(ids, self._voice if voice is None else self._prompt(voice))
+
+    def _prompt(self, voice: Floats) -> decoder.Prompt:
+        return self._decoder.prompt(voice, self._all_ids(voice))
+
+    def _all_ids(self, samples: Floats) -> list[int]:
+        return [id for ids in self.tokenize(lambda: [samples]) for id in ids]
+
+    def _ids(self, mel: Floats) -> list[int]:
+        frames, names = mel.shape[1], [each.name for each in self._tokenizer.get_inputs()]
+        values = (np.ascontiguousarray(mel[None]), np.array([frames], np.int32))
+        ids = self._tokenizer.run(None, dict(zip(names, values, strict=True)))[0].ravel()
+        if (
+            abs(len(ids) - frames / _FRAMES_A_TOKEN) >= 1
+            or not 0 <= min(ids) <= max(ids) < self.size
+        ):
+            raise GatewayError(f"{TOKENIZER} did not give 25 ids a second, each under {self.size}.")
+        return list(map(int, ids))

@@ -1,0 +1,59 @@
+// Builds elements. Text only ever goes in as text nodes, never as markup.
+
+const SVG = new Set(["circle", "line", "text", "title"]);
+
+export function make(tag, attributes = {}, ...children) {
+  const element = SVG.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name === "style") Object.assign(element.style, value);
+    else element.setAttribute(name, value);
+  }
+  element.append(...children);
+  return element;
+}
+
+export function say(card, text, failed = false) {
+  const status = card.querySelector(".status");
+  status.textContent = text;
+  status.classList.toggle("failed", failed);
+}
+
+export function duration(seconds) {
+  return seconds < 1 ? `${Math.round(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`;
+}
+
+export function download(blob, name) {
+  const href = URL.createObjectURL(blob);
+  make("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+const running = new WeakMap();
+
+export function stop(card) {
+  running.get(card)?.abort();
+}
+
+// Runs a card's action in place of its last one, and shows how it went.
+export async function act(card, work) {
+  stop(card);
+  const controller = new AbortController();
+  const began = performance.now();
+  running.set(card, controller);
+  say(card, "Working…");
+  try {
+    const note = await work(controller.signal);
+    say(card, `Done in ${duration((performance.now() - began) / 1000)}. ${note ?? ""}`);
+  } catch (error) {
+    if (!controller.signal.aborted) say(card, error.message, true);
+  }
+}
+
+export function onSubmit(form, work) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    act(form, work);
+  });
+}

@@ -10,7 +10,7 @@ from tests.outside import ROOT, program
 
 pytestmark = [pytest.mark.slow, pytest.mark.agents]
 
-TEXT = "The weather is cold today, so please close the door."
+TEXT = "The weather is cold today so please close the door."  # one turn: it has no pause
 
 
 @pytest.mark.parametrize(

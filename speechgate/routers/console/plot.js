@@ -2,7 +2,7 @@
 
 import { make } from "./page.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [44, 432, 8, 128];
+const [LEFT, RIGHT, TOP, BOTTOM] = [56, 432, 8, 128];
 const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString();
 
 export function plot(svg, name, points) {

@@ -10,7 +10,9 @@ RUN useradd --uid 10001 --create-home speechgate \
 WORKDIR /opt/speechgate
 COPY pyproject.toml constraints.txt README.md ./
 COPY speechgate speechgate
-RUN pip install --constraint constraints.txt .
+# The constraints file pins every version.
+# hadolint ignore=DL3013
+RUN pip install --constraint constraints.txt ".[grpc]"
 WORKDIR /home/speechgate
 VOLUME /models
 EXPOSE 8000

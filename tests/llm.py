@@ -40,12 +40,13 @@ class _Scripted(BaseHTTPRequestHandler):
         server = self.server
         server.body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         server.headers = self.headers
-        if isinstance(server.script, tuple):
-            self.reply(*server.script)
+        usual = [chunk(content="Hi."), chunk("stop")] if server.body.get("stream") else (200, USAGE)
+        if isinstance(script := getattr(server, "script", usual), tuple):
+            self.reply(*script)
             return
         self.send_response(200)
         self.end_headers()
-        for step in server.script:
+        for step in script:
             if step == "hang":
                 self.rfile.read(1)
                 server.hung_up.set()

@@ -10,6 +10,9 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from tests.helpers import encode, samples_of
+from tests.llm import scripted_llm
+from tests.server import serve
+from tests.token_models import write_graphs
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
@@ -33,9 +36,17 @@ def conforms(api, path, reply):
     api[path]["POST"].validate_response(reply)
 
 
+@pytest.fixture
+def everything(tmp_path):
+    with scripted_llm() as llm:
+        flags = [f"--chat={llm.url}", f"--speech-tokens={write_graphs(tmp_path)}"]
+        with serve("--stt=openai/whisper-base", *flags) as running:
+            yield running
+
+
 @pytest.mark.slow
-def test_schemathesis_finds_nothing(server, tmp_path):
-    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+def test_schemathesis_finds_nothing(everything, tmp_path):
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{everything.url}/openapi.json"]
     options = [f"--checks={CHECKS}", "--seed=1", "--max-examples=40", "--no-color"]
     result = subprocess.run(command + options, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]

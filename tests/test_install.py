@@ -40,6 +40,7 @@ def source(tmp_path):
 
 def does_the_job(server):
     post = server.http.post
+    assert server.http.get("/").is_success and server.http.get("/console/main.js").is_success
     audio = post("/v1/audio/speech", json={"input": "The weather is cold today.", "voice": "ash"})
     heard = post("/v1/audio/transcriptions", files={"file": audio.content}).json()["text"]
     assert "cold today" in heard

@@ -93,6 +93,28 @@ def test_a_manual_turn_lasts_through_pauses_until_it_is_committed(server, spoken
     assert not live.all("input_audio_buffer.speech_started")
 
 
+@pytest.mark.parametrize("event", [COMMIT, "input_audio_buffer.clear"])
+def test_cutting_speech_off_leaves_no_turn_behind(server, spoken, event):
+    with session(server.url) as live:
+        for seconds in (0.9, 1.3, 1.71):
+            live.say(pcm(spoken)[: 2 * int(24_000 * seconds)])
+            live.send(event)
+            live.say(bytes(48_000))
+        live.send(update())
+        live.until("session.updated")
+    assert len(live.all("input_audio_buffer.speech_started")) == 3
+
+
+def test_a_short_turn_in_another_language_is_not_translated(server, data):
+    german = pcm((data / "multilingual/fleurs-de-000.ogg").read_bytes())
+    with session(server.url, "model=gpt-live-transcribe") as live:
+        for audio in (german, pcm(stock_speech("He could wait no longer."))):
+            live.say(audio)
+            live.send(COMMIT)
+        heard = [live.until(COMPLETED)["languages"] for _ in range(2)]
+    assert heard == [[{"code": "de"}], [{"code": "en"}]]
+
+
 def test_an_endless_turn_is_cut_in_a_pause_and_no_word_is_lost(server):
     with session(server.url) as live:
         live.send(update(turn_detection={"type": "server_vad", "silence_duration_ms": 5000}))
@@ -120,7 +142,7 @@ def test_bad_events_are_named_and_the_session_goes_on(server, spoken):
             live.send(event)
             assert cause in live.until("error")["error"]["message"]
         live.socket.send(b"\xff\x00raw audio")
-        live.until("error")
+        assert "base64" in live.until("error")["error"]["message"]
         live.say(pcm(spoken, 1))
         assert wer(SENTENCE, live.until(COMPLETED)["transcript"]) < 0.25
     assert server.metric("real_time_factor_count", operation="realtime")

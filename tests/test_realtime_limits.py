@@ -5,6 +5,7 @@ import time
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from speechgate.core.engine import Heard
 from tests.live import COMPLETED, FAILED, pcm, session, update
 from tests.rig import HeldRecognizer, recorded, rigged
 from tests.server import wait_for
@@ -81,14 +82,42 @@ def test_audio_is_not_taken_faster_than_it_is_heard_and_none_is_dropped(model, s
         assert len({live.until(COMPLETED)["item_id"] for _ in range(12)}) == 12
 
 
-def test_draining_finishes_the_open_turn_and_then_says_to_reconnect(model, spoken):
+def test_a_turn_whose_audio_just_stops_is_ended(model, spoken):
+    model.gate.set()
+    with rigged(model, stall_seconds=1) as rig, session(rig.url) as live:
+        live.say(pcm(spoken))
+        assert live.until(COMPLETED)["transcript"] == "Words."
+
+
+def test_a_doubtful_word_is_heard_again_in_the_language_of_the_turns_before(model, spoken):
+    def run(items):
+        [clip] = items
+        sure, asked = clip.window.seconds > 3, clip.listening.languages
+        odds = {"en": 1.0} if sure or asked == ("en",) else {"la": 0.6, "en": 0.4}
+        return [Heard(" Words.", max(odds, key=odds.get), odds, [1], 0, 0, 1, 0)]
+
+    model.run, model.languages = run, ("en", "la")
+    model.expected_languages, word = model.languages, pcm(spoken)[:48_000]
+    with rigged(model) as rig, session(rig.url, "model=gpt-live-transcribe") as live:
+        for audio in (word, pcm(spoken) * 2, word):
+            live.say(audio)
+            live.send("input_audio_buffer.commit")
+        assert [live.until(COMPLETED)["languages"][0]["code"] for _ in range(3)] == [
+            "la",
+            "en",
+            "en",
+        ]
+
+
+@pytest.mark.parametrize("more", [bytes(48_000), b""], ids=["silence follows", "nothing follows"])
+def test_draining_finishes_the_open_turn_and_then_says_to_reconnect(model, spoken, more):
     model.gate.set()
     with rigged(model) as rig, session(rig.url) as live:
         live.say(pcm(spoken))
         wait_for(lambda: rig.gateway.registry.active)
         rig.server.should_exit = True
         wait_for(lambda: rig.gateway.draining)
-        live.say(bytes(48_000), 48_000)
+        live.say(more, 48_000)
         live.until(COMPLETED)
         with pytest.raises(ConnectionClosed) as closed:
             live.until("nothing")

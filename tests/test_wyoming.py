@@ -97,6 +97,8 @@ async def test_streamed_text_is_spoken_before_it_ends_and_only_once(peer, client
         ([Synthesize("Hi.", SynthesizeVoice("nobody"))], "nobody"),
         ([Synthesize("a" * 100_001)], "100,000"),
         ([Event("synthesize", {"text": 5})], "'text'"),
+        ([Event("synthesize", {})], "'text'"),
+        ([AudioStop()], "audio-start"),
         ([Transcribe(language="klingon"), AudioStart(16_000, 2, 1)], "klingon"),
         ([AudioStart(0, 2, 1)], "'rate'"),
     ],

@@ -12,7 +12,7 @@ from ray import serve
 from speechgate.app import libraries, logs
 from speechgate.app.memory import tune_allocator
 from speechgate.app.settings import Settings, load_settings
-from speechgate.core.errors import StartupError
+from speechgate.core.errors import StartupError, UnavailableError
 from speechgate.engines.cores import usable_cores
 
 if TYPE_CHECKING:
@@ -51,12 +51,15 @@ class Replica:
         return self._context.replica_id.unique_id, getattr(self._gateway, method)(*arguments)
 
     async def _ask_all(self, method: str, *arguments: Any) -> dict[str, Any]:
-        """A replica that has died or hangs is left out, so that the others are still seen."""
+        """A replica that has died is left out, so that the others are still seen."""
         context = self._context
         if not self._replicas:
             self._replicas = serve.get_deployment_handle(context.deployment, context.app_name)
         asked = self._replicas.broadcast("answer", method, *arguments)
-        answers = await asked.results_async(timeout_s=_ANSWER_SECONDS, return_exceptions=True)
+        try:
+            answers = await asked.results_async(timeout_s=_ANSWER_SECONDS, return_exceptions=True)
+        except TimeoutError:
+            raise UnavailableError("A replica does not answer. Ray will replace it.") from None
         return dict(each for each in answers if not isinstance(each, BaseException))
 
 

@@ -65,6 +65,8 @@ class Phraser:
         """End the open phrase here. Nothing before this point is heard again."""
         window = self.growing
         self._drop(self._seen)
+        # Or the speech that was cut off would linger in the detector, and start a phrase.
+        self._detect, self._samples = VoiceDetector(), np.zeros_like(self._samples)
         return window
 
     def _levelled(self, frame: Floats) -> Floats:

@@ -26,8 +26,8 @@ _FIRST_DRAFT, _DRAFT_STEP = 1.3, 0.6
 """Seconds of audio, the first with the half second that leads a phrase."""
 _RESTRAINT = 2
 """Drafts are at least this many times as far apart as the last took, so load thins them out."""
-_SHORT, _SURE = 3.0, 0.9
-"""A phrase of a few words is taken for one of the languages that longer ones surely were."""
+_SHORT, _SURE, _FAMILIAR = 3.0, 0.9, 10
+"""A short phrase is this many times as likely to be in a language that a longer one surely was."""
 
 
 class LiveTranscription:
@@ -101,7 +101,11 @@ class LiveTranscription:
             self._drop_draft()
             future = self._run(self._clip(window))
         self._draft, segments = None, []
-        for part, heard in await what_was_said(self._clip(window), future, self._run):
+        results = await what_was_said(clip := self._clip(window), future, self._run)
+        if results and window.seconds < _SHORT and (language := self._likelier(results[0][1])):
+            clip = replace(clip, listening=replace(clip.listening, languages=(language,)))
+            results = await what_was_said(clip, self._run(clip), self._run)
+        for part, heard in results:
             segments += segments_of(part, heard, False)
             self._record.tokens += len(heard.tokens)
             if part.seconds >= _SHORT and heard.languages[heard.language] >= _SURE:
@@ -132,11 +136,15 @@ class LiveTranscription:
         )
 
     def _clip(self, window: Window) -> Clip:
-        listening = self._listening
-        known = tuple(code for code in listening.languages if code in self._languages)
-        if known and window.seconds < _SHORT:
-            listening = replace(listening, languages=known)
-        return Clip(replace(window, samples=audible(window.samples)), listening)
+        return Clip(replace(window, samples=audible(window.samples)), self._listening)
+
+    def _likelier(self, heard: Heard) -> str | None:
+        """Another language than the detected one, given those of the turns before."""
+        odds = heard.languages
+        best = max(
+            odds, key=lambda code: odds[code] * (_FAMILIAR if code in self._languages else 1)
+        )
+        return None if best == heard.language else best
 
 
 def _text(segments: list[Segment]) -> str:

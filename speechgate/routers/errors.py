@@ -57,6 +57,8 @@ def invalid_field(problem: Mapping[str, Any]) -> errors.InvalidRequestError:
     name, *inner = problem["loc"] or ["body"]
     field = str(name) + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in inner)
     reason = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "model_type":  # pydantic's own message names a Python class
+        reason = "it must be a JSON object"
     if problem["type"] == "missing":
         message = f"'{field}' is required."
     else:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import orjson
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from starlette.types import Message
 
 from speechgate.audio.pcm import PcmStream
 from speechgate.core import errors
@@ -98,17 +99,34 @@ class _Session:
     async def _read(self) -> None:
         """Until the client leaves, or the server is shutting down and no turn is open."""
         while not self._gateway.draining or self._listener.turn:
-            message = await self._socket.receive()
+            if not (message := await self._receive()):
+                await self._ended(self._listener.commit(), True)
+                continue
             if message["type"] == "websocket.disconnect":
                 raise ConnectionAbortedError
             event = None
             try:
                 data = message.get("bytes") or (message.get("text") or "").encode()
+                if message.get("bytes") and not data.lstrip().startswith(b'{"'):
+                    raise errors.InvalidRequestError(
+                        f"A frame is a JSON event. Send audio as base64 in {_BUFFER}.append."
+                    )
                 await self._handle(event := await parse_json(data, ClientEvent, "event"))
             except errors.RefusedError as error:
                 cause = {"event_id": event and event.event_id}
                 await self._send({"type": "error", "error": error_detail(error) | cause})
         await self._turns.join()
+
+    async def _receive(self) -> Message | None:
+        """None if the audio has stopped in the middle of a turn that should not wait for more."""
+        listener, gateway, waited = self._listener, self._gateway, 0
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1 if listener.turn else None):
+                    return await self._socket.receive()
+            waited += 1
+            if gateway.draining or (listener.automatic and waited >= gateway.limits.stall_seconds):
+                return None
 
     async def _handle(self, event: ClientEvent) -> None:
         listener = self._listener

@@ -149,9 +149,13 @@ class Connection:
                 async with self._gateway.admit(self._record, None):
                     await self._transcribe(asked, event)
                 asked = _Transcribe()
+            elif event.type == "audio-stop":
+                raise errors.InvalidRequestError("There was no audio-start before this audio-stop.")
             elif event.type in ("synthesize", "synthesize-start"):
                 self._record = Record(SPEECH)
                 async with self._gateway.admit(self._record, None):
+                    if event.type == "synthesize" and "text" not in (event.data or {}):
+                        raise errors.InvalidRequestError("'text' is required.")
                     await self._synthesize(_fields(event, _Synthesize), event.type != "synthesize")
 
     async def _transcribe(self, asked: _Transcribe, first: Event) -> None:

@@ -41,7 +41,10 @@ class Prompt(NamedTuple):
 def import_code(checkout: Path) -> None:
     matcha = checkout / "third_party" / "Matcha-TTS"
     if not (checkout / "cosyvoice" / "flow").is_dir():
-        raise StartupError(f"{checkout} is not a checkout of FunAudioLLM/CosyVoice")
+        raise StartupError(
+            f"`cosyvoice` names {checkout.absolute()}, which is missing or not a checkout of "
+            "FunAudioLLM/CosyVoice"
+        )
     if not (matcha / "matcha").is_dir():
         raise StartupError(f"{matcha} is empty; run `git submodule update --init` in the checkout")
     sys.path += [str(checkout), str(matcha)]

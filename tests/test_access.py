@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from speechgate.app.settings import load_settings
+from speechgate.app.sources import load_settings
 from speechgate.core.errors import StartupError
 from tests.helpers import error_of
 from tests.rig import SPEECH, recorded, rigged
@@ -35,7 +35,15 @@ def test_a_key_file_saved_on_windows_is_found_beside_the_config(tmp_path, encodi
     assert load_settings({"config": str(config)}, {}).all_keys() == ["one", "two"]
 
 
-@pytest.mark.parametrize(("text", "cause"), [("# none\n", "no keys"), ("a\nhush hush", "Line 2")])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("# none\n", "no keys"),
+        ("a\nhush hush", "Line 2"),
+        ('"hush"', "quotes"),
+        ("API_KEY=hush", "NAME="),
+    ],
+)
 def test_a_bad_key_file_stops_start_up_without_showing_its_keys(tmp_path, text, cause):
     (file := tmp_path / "keys").write_text(text)
     with pytest.raises(StartupError, match=cause) as raised:
@@ -48,12 +56,23 @@ def test_a_list_of_keys_with_none_in_it_does_not_leave_the_server_open():
         load_settings({}, {"SPEECHGATE_API_KEYS": " , "})
 
 
+def test_the_log_shows_a_misspelt_variable_the_count_of_keys_and_a_refusal(monkeypatch, caplog):
+    monkeypatch.setenv("SPEECHGATE_APIKEY", "hush")
+    monkeypatch.setenv("SPEECHGATE_SERVICE_PORT_HTTP", "80")
+    with caplog.at_level(logging.INFO, "speechgate"), rigged() as rig:
+        status(rig, "/v1/models", "Bearer hush")
+    for expected in ("did you mean SPEECHGATE_API_KEY?", "API keys: 1", "error=invalid_api_key"):
+        assert expected in caplog.text
+    assert "hush" not in caplog.text
+    assert "SERVICE" not in caplog.text
+
+
 def test_every_route_but_probes_and_docs_needs_the_key():
     with rigged() as rig:
         del rig.http.headers["authorization"]
         paths = rig.http.get("/openapi.json").json()["paths"]
         for path in ("/health", "/ready", "/docs"):
-            assert rig.http.get(path).status_code == 200
+            assert rig.http.get(path).status_code == rig.http.head(path).status_code == 200
         for path in paths.keys() - {"/health", "/ready"}:
             for method in paths[path]:
                 assert error_of(rig.http.request(method, path), 401)["code"] == "invalid_api_key"

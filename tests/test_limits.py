@@ -33,7 +33,7 @@ def test_uploads_share_a_budget_in_their_folder_and_leave_nothing(tmp_path, monk
     def spooled():
         return [each for each in psutil.Process().open_files() if str(tmp_path) in each.path]
 
-    with rigged(max_spool_bytes=5_000_000, spool_folder=str(tmp_path)) as rig:
+    with rigged(max_spool_bytes="5 MB", spool_folder=str(tmp_path)) as rig:
         with open_request(rig, PART + bytes(2_000_000), 4_000_000, **UPLOAD):
             wait_for(lambda: rig.http.get("/v1/requests").json()["active"])
             with open_request(rig, b"", 2_000_000, **UPLOAD) as second:

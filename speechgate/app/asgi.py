@@ -1,6 +1,7 @@
 """Puts the Gateway, the fronts and the middleware together as one ASGI app."""
 
 import asyncio
+import logging
 import os
 import tempfile
 from collections.abc import AsyncIterator
@@ -16,6 +17,7 @@ from speechgate.app import tracking
 from speechgate.app.memory import keep_level
 from speechgate.app.middleware import RequestMiddleware, Work
 from speechgate.app.settings import Settings
+from speechgate.app.sources import misspelt_variables
 from speechgate.core.chat import Chat, Upstream
 from speechgate.core.errors import StartupError
 from speechgate.core.gateway import Gateway, Limits
@@ -38,6 +40,8 @@ from speechgate.routers import (
     transcriptions,
 )
 from speechgate.text.speakable import Dictionary
+
+log = logging.getLogger(__name__)
 
 _UPLOADS = (transcriptions.router, bazarr.router, speech_tokens.router)
 _JSON = (speech.router, embeddings.router, rerank.router, chat.router)
@@ -65,7 +69,10 @@ def create_gateway(settings: Settings, cores: int) -> Gateway:
         key = each.api_key or settings.chat_api_key
         server = LlmServer(each.url, key.get_secret_value() if key else None, each.timeout)
         upstreams.append(Upstream(server, each.model, each.aliases))
-    keys = Keys(settings.all_keys())
+    for warning in misspelt_variables(os.environ):
+        log.warning("%s", warning)
+    keys = Keys(given := settings.all_keys())
+    log.info("API keys: %s", len(set(given)) or "none, so every request is accepted")
     return Gateway(keys, limits, speech_options, cl100k.decode, Chat(upstreams), cores)
 
 

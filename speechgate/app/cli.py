@@ -7,7 +7,7 @@ import sys
 from speechgate import __version__
 from speechgate.app import libraries, logs
 from speechgate.app.bench import command as bench
-from speechgate.app.settings import load_settings
+from speechgate.app.sources import load_settings
 from speechgate.core.errors import StartupError
 
 _MODEL_FLAGS = (

@@ -22,7 +22,8 @@ class Exchange:
     def __init__(self, receive: Receive, send: Send, id: str | None, patience: float) -> None:
         self._receive, self._send, self._id, self._patience = receive, send, id, patience
         self._started = self._finished = self._events = self._stalled = False
-        self._record: Record | None = None
+        self.record: Record | None = None
+        """What Server-Timing reports on."""
 
     @property
     def broken_off(self) -> bool:
@@ -54,7 +55,6 @@ class Exchange:
         self, app: ASGIApp, scope: Scope, record: Record, check_size: Callable[[int], None]
     ) -> None:
         """Run the handler until it ends, the client leaves, or a limit is passed."""
-        self._record = record
         body: asyncio.Queue[Message] = asyncio.Queue(1)
         await first_to_end(app(scope, body.get, self.send), self._listen(body, record, check_size))
 
@@ -94,7 +94,7 @@ class Exchange:
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         headers = {"x-request-id": self._id} if self._id else {}
-        if record := self._record:
+        if record := self.record:
             timings = record.timings() | {"total": record.elapsed}
             entries = (f"{stage};dur={1000 * seconds:.1f}" for stage, seconds in timings.items())
             headers["server-timing"] = ", ".join(entries)

@@ -4,6 +4,7 @@ This is ASGI middleware because FastAPI reads a whole body before any handler or
 and because Starlette lets a handler run on after its client has gone.
 """
 
+import logging
 import math
 import re
 from collections.abc import Mapping
@@ -16,12 +17,20 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from speechgate.app.exchange import Exchange
 from speechgate.app.settings import Settings
-from speechgate.core.errors import GatewayError, InvalidRequestError, StalledError, TooLargeError
+from speechgate.core.errors import (
+    GatewayError,
+    InvalidRequestError,
+    StalledError,
+    TooLargeError,
+    UnauthorizedError,
+)
 from speechgate.core.gateway import Gateway
 from speechgate.core.record import Record, request_id
 from speechgate.core.registry import log_fault
 from speechgate.routers.errors import error_response
 from speechgate.routers.json_body import is_json
+
+log = logging.getLogger(__name__)
 
 _OPEN = "/|/console/.*|/health|/ready|/docs|/openapi.json"
 _LISTINGS = "/v1/models(/.*)?|/v1/audio/models|/v1/audio/voices"
@@ -73,7 +82,9 @@ class RequestMiddleware:
         except ConnectionAbortedError:
             pass
         except Exception as error:
-            if not work and not isinstance(error, GatewayError):
+            if not work and isinstance(error, UnauthorizedError):
+                log.info("%s refused error=%s", id, error.code)
+            elif not work and not isinstance(error, GatewayError):
                 log_fault(id, error)
             with suppress(StalledError):
                 await exchange.fail(error_response(error, id), scope)
@@ -83,7 +94,8 @@ class RequestMiddleware:
     async def _serve(
         self, scope: Scope, headers: Headers, exchange: Exchange, work: Work, id: str
     ) -> None:
-        record = scope["record"] = Record(work.operation, id, timeout=_timeout(headers))
+        record = Record(work.operation, id, timeout=_timeout(headers))
+        scope["record"] = exchange.record = record
         check_size = partial(self._check_size, record, work.upload and not is_json(headers))
         async with self._gateway.admit(record, headers.get("authorization", "")):
             if "x-request-timeout" in headers and record.timeout is None:

@@ -11,7 +11,8 @@ from ray import serve
 
 from speechgate.app import libraries, logs
 from speechgate.app.memory import tune_allocator
-from speechgate.app.settings import Settings, load_settings
+from speechgate.app.settings import Settings
+from speechgate.app.sources import load_settings
 from speechgate.core.errors import StartupError, UnavailableError
 from speechgate.engines.cores import usable_cores
 

@@ -1,10 +1,8 @@
-"""Settings: a flag beats the environment, which beats the config file."""
+"""Every setting, with its default and the values that it takes."""
 
 import difflib
 import json
 import re
-import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -12,25 +10,21 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     PositiveFloat,
     PositiveInt,
     SecretStr,
     StringConstraints,
-    ValidationError,
     model_validator,
 )
 
 from speechgate.app.files import read_text
 from speechgate.core.errors import StartupError
 
-PREFIX = "SPEECHGATE_"
-MODEL_KEYS = ("stt", "tts", "embedding", "rerank", "speech_tokens")
-_PATH_KEYS = {"model", "voices_folder", "vocoder", "cosyvoice", "voice"}
 
-
-def _key(key: str) -> str:
+def canonical(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
@@ -40,7 +34,7 @@ def _device(name: str) -> str:
     return name.lower()
 
 
-def _models(value: Any, key: str = "model") -> Any:
+def model_tables(value: Any, key: str = "model") -> Any:
     """A name, a table, or a list of either; "none" turns the task off."""
     if isinstance(value, str) and value.strip().lower() == "none":
         return []
@@ -83,9 +77,10 @@ def _origin(origin: str) -> str:
 M = TypeVar("M")
 Key = Annotated[SecretStr, AfterValidator(_header_safe)]
 Url = Annotated[str, AfterValidator(_url)]
+Bytes = Annotated[ByteSize, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Models = Annotated[list[M], BeforeValidator(_models)]
+Models = Annotated[list[M], BeforeValidator(model_tables)]
 Name = Annotated[str, StringConstraints(min_length=1)]
 Verbatim = Annotated[str, StringConstraints(strip_whitespace=False)]
 Names = Annotated[dict[Name, Name], BeforeValidator(_from_json)]
@@ -101,7 +96,7 @@ class _Table(BaseModel):
         """Keys may be spelled like flags. A misspelt one is an error, never ignored."""
         if not isinstance(table, dict):
             return table
-        table = {_key(key): value for key, value in table.items()}
+        table = {canonical(key): value for key, value in table.items()}
         for key in table.keys() - cls.model_fields.keys():
             close = difflib.get_close_matches(key, cls.model_fields, 1)
             hint = f"did you mean {close[0]}?" if close else f"use {', '.join(cls.model_fields)}"
@@ -192,7 +187,9 @@ class Settings(_Table):
     rerank: Models[EncoderSettings] = [EncoderSettings(model="cross-encoder/ms-marco-MiniLM-L6-v2")]
 
     speech_tokens: Models[TokensSettings] = []
-    chat: Annotated[list[ChatSettings], BeforeValidator(lambda value: _models(value, "url"))] = []
+    chat: Annotated[
+        list[ChatSettings], BeforeValidator(lambda value: model_tables(value, "url"))
+    ] = []
     chat_api_key: Key | None = None
     """For the servers whose tables have none."""
 
@@ -202,10 +199,10 @@ class Settings(_Table):
 
     max_requests: PositiveInt = 256
     max_connections: PositiveInt = 64
-    max_upload_bytes: PositiveInt = 2**30
-    max_spool_bytes: PositiveInt = 8 * 2**30
+    max_upload_bytes: Bytes = ByteSize(2**30)
+    max_spool_bytes: Bytes = ByteSize(8 * 2**30)
     spool_folder: Name | None = None
-    max_json_bytes: PositiveInt = 32 * 2**20
+    max_json_bytes: Bytes = ByteSize(32 * 2**20)
     max_audio_seconds: PositiveFloat = 12 * 3600
     max_speech_characters: PositiveInt = 100_000
     max_inputs: PositiveInt = 2048
@@ -225,67 +222,11 @@ def _read_keys(path: Path) -> list[str]:
     for number, line in enumerate(read_text(path.expanduser()).split("\n"), 1):
         if key := re.sub(r"(^|\s)#.*", "", line).strip():
             try:
+                if re.match(r"""["']|[A-Z_]*KEYS?=[^=]""", key):
+                    raise ValueError("write the key alone, without quotes or a NAME= before it")
                 keys.append(_header_safe(SecretStr(key)).get_secret_value())
             except ValueError as error:
                 raise StartupError(f"Line {number} of {path} is not a key: {error}") from None
     if not keys:
         raise StartupError(f"{path} has no keys. Put one on each line.")
     return keys
-
-
-def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> Settings:
-    """`flags` holds only those that were given. An empty variable counts as unset."""
-    given: dict[str, tuple[Any, str]] = {}  # each key's value, and where it came from
-    path = flags.get("config") or environment.get(f"{PREFIX}CONFIG")
-    if path:
-        given |= {key: (value, f"{key} in {path}") for key, value in _read(Path(path)).items()}
-    for key in Settings.model_fields:
-        variable = PREFIX + key.upper()
-        if value := environment.get(variable, "").strip():
-            given[key] = value, variable
-        if key in flags:
-            given[key] = flags[key], "--" + key.replace("_", "-")
-    try:
-        return Settings.model_validate({key: value for key, (value, _) in given.items()})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name, *inner = problem["loc"] or [""]
-        source = given[str(name)][1] if name else path
-        where = "".join(f", {f'entry {p + 1}' if isinstance(p, int) else p}" for p in inner)
-        reason = problem["msg"].removeprefix("Value error, ")
-        raise StartupError(f"Bad setting ({source}{where}): {reason}") from None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    path = path.expanduser()
-    try:
-        table = {_key(key): value for key, value in tomllib.loads(read_text(path)).items()}
-    except tomllib.TOMLDecodeError as error:
-        raise StartupError(f"{path} is not valid TOML: {error}") from None
-    for key in table.keys() & MODEL_KEYS:
-        table[key] = [_beside(path, entry) for entry in _models(table[key])]
-    for key in table.keys() & {"api_key_file", "spool_folder"}:
-        if isinstance(table[key], str) and table[key].strip():
-            table[key] = str(path.parent / Path(table[key].strip()).expanduser())
-    return table
-
-
-def _beside(config: Path, entry: Any) -> Any:
-    """A relative path in the file is looked for beside the file, wherever the server starts."""
-    if not isinstance(entry, dict):
-        return entry
-
-    def found(path: Any) -> Any:
-        exists = isinstance(path, str) and path and (config.parent / path).exists()
-        return str(config.parent / path) if exists else path
-
-    entry = {_key(key): value for key, value in entry.items()}
-    model, aliases = entry.get("model"), entry.get("aliases", [])
-    entry |= {key: found(entry[key]) for key in entry.keys() & _PATH_KEYS}
-    if entry.get("model") != model and isinstance(aliases, list):
-        entry["aliases"] = [*aliases, model]
-    if "url" not in entry and isinstance(entry.get("references"), dict):  # a server's are its own
-        for reference in entry["references"].values():
-            if isinstance(reference, dict) and "audio" in reference:
-                reference["audio"] = found(reference["audio"])
-    return entry

@@ -27,6 +27,7 @@ async def _ask_all(request: Request, gateway: TheGateway) -> AskAll:
 Replicas = Annotated[AskAll, Depends(_ask_all)]
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health(gateway: TheGateway) -> dict[str, str]:
     """The process is alive, also while models download. It fails when only a restart will help."""
@@ -34,6 +35,7 @@ async def health(gateway: TheGateway) -> dict[str, str]:
     return {"status": "ok"}
 
 
+@router.head("/ready", include_in_schema=False)
 @router.get("/ready")
 async def ready(gateway: TheGateway) -> dict[str, str]:
     """Every model has loaded and run once, and the server is not shutting down."""

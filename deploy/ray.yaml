@@ -1,4 +1,5 @@
 # serve run deploy/ray.yaml
+# Firewall Ray's own ports, which listen on every interface whatever `host` says.
 # Two replicas to a GPU, from two to eight in all. docs/ray.md says how to choose these figures.
 proxy_location: EveryNode
 http_options:

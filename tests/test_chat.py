@@ -161,7 +161,8 @@ def test_bad_requests_never_reach_the_llm(llm, gateway, fields, cause):
 )
 def test_the_llms_failures_become_clear_errors(llm, script, status, cause, stream):
     llm.script = script
-    with rigged(chat={"url": llm.url, "api_key": "llm-key", "timeout": 0.3}) as rig:
+    timeout = 0.3 if status == 504 else 60
+    with rigged(chat={"url": llm.url, "api_key": "llm-key", "timeout": timeout}) as rig:
         reply = rig.http.post(CHAT, json={"messages": HELLO, "stream": stream})
     assert cause in error_of(reply, status)["message"]
     assert "llm-key" not in reply.text

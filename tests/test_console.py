@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -27,7 +28,7 @@ def keyed():
 @pytest.fixture(scope="module")
 def browser(spoken, tmp_path_factory):
     (microphone := tmp_path_factory.mktemp("microphone") / "in.wav").write_bytes(
-        wav(samples_of(spoken, 48_000), 48_000)
+        wav(np.pad(samples_of(spoken, 48_000), (0, 48_000)), 48_000)
     )
     fake = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
     fake.append(f"--use-file-for-fake-audio-capture={microphone}")

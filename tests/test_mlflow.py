@@ -7,6 +7,7 @@ import pytest
 
 from speechgate.app import tracking
 from speechgate.core.errors import StartupError
+from tests.llm import USAGE, chunk, scripted_llm
 from tests.outside import every_task, free_port, program, running
 from tests.rig import SPEECH, rigged
 from tests.server import serve, wait_for
@@ -55,7 +56,14 @@ def test_a_real_mlflow_gets_every_request_also_after_an_outage(tmp_path, spoken)
     def table(run, kind):
         return {each["key"]: each["value"] for each in run["data"].get(kind, [])}
 
-    with serve("--stt=openai/whisper-base", env={"MLFLOW_TRACKING_URI": url}) as server:
+    with (
+        scripted_llm() as llm,
+        serve(
+            "--stt=openai/whisper-base", f"--chat={llm.url}", env={"MLFLOW_TRACKING_URI": url}
+        ) as server,
+    ):
+        llm.script = [chunk(content="One"), chunk(content=" two"), chunk("stop"), USAGE]
+        server.http.post("/v1/chat/completions", json={"messages": [{}], "stream": True})
         every_task(server.http, spoken)
         server.wait_for_log("Cannot log to MLflow")
         with running(command, f"{url}/health", quiet, tmp_path):
@@ -68,6 +76,7 @@ def test_a_real_mlflow_gets_every_request_also_after_an_outage(tmp_path, spoken)
             assert server.process.wait(30) == 0
 
             [stt], [tts], [embedding], [rerank] = map(runs, ("stt", "tts", "embedding", "rerank"))
+            [chat] = runs("chat")
             asked = {"run_id": stt["info"]["run_id"], "metric_key": "latency_s", "max_results": 9}
             history = mlflow.get("metrics/get-history", params=asked).json()["metrics"]
     assert sorted(each["step"] for each in history) == [0, 1]
@@ -80,3 +89,5 @@ def test_a_real_mlflow_gets_every_request_also_after_an_outage(tmp_path, spoken)
     assert table(embedding, "metrics").keys() == {"latency_s", "batch_size", "total_tokens"}
     assert table(embedding, "metrics")["batch_size"] == 3
     assert {"num_pairs": 3, "top_k": 2}.items() < table(rerank, "metrics").items()
+    assert {"time_to_first_token_s", "tokens_per_second"} < table(chat, "metrics").keys()
+    assert table(chat, "metrics")["completion_tokens"] == 3

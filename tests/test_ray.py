@@ -42,7 +42,7 @@ def cluster():
         Path(folder, "ray.yaml").write_text(yaml.safe_dump(config))
         command = [Path(sys.executable).with_name("serve"), "run", "ray.yaml"]
         env = {"RAY_TMPDIR": folder, "RAY_USAGE_STATS_ENABLED": "0"}
-        env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray's own ports on loopback
+        env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps the cluster on loopback
         with (
             running(command, f"{url}/ready", env, folder) as process,
             httpx.Client(base_url=url, headers=key, timeout=120) as http,

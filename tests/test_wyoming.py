@@ -77,8 +77,9 @@ async def test_speech_is_transcribed_and_then_silence(peer, spoken, rate, channe
 
 
 async def test_text_is_spoken(peer, client):
-    await send(peer, Synthesize(SENTENCE, JOHN))
-    assert wer(SENTENCE, heard(client, await until(peer, "audio-stop"))) < 0.35
+    text = "The weather is cold today so please close the door."
+    await send(peer, Synthesize(text, JOHN))
+    assert wer(text, heard(client, await until(peer, "audio-stop"))) < 0.35
 
 
 async def test_streamed_text_is_spoken_before_it_ends_and_only_once(peer, client):

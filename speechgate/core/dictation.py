@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from speechgate.core.errors import InvalidRequestError
 from speechgate.text.sentences import finished, may_be_finished
 
-_HESITATION = 0.1
-"""Seconds. A full stop could be followed by "com", but a listener cannot wait long to see."""
+_FIRST_HESITATION, _HESITATION = 0.025, 0.25
+"""Seconds to see if a full stop is followed by "com". At first the listener waits in silence."""
 
 
 class Dictation:
@@ -31,17 +31,17 @@ class Dictation:
 
     async def sentences(self) -> AsyncGenerator[str]:
         """One or several at a time, and in the end all of the text."""
+        hesitation = _FIRST_HESITATION
         while self._text or not self._closed:
             cut = len(self._text) if self._closed else finished(self._text)
             if not cut:
                 self._changed.clear()
                 try:
-                    async with asyncio.timeout(
-                        _HESITATION if may_be_finished(self._text) else None
-                    ):
+                    async with asyncio.timeout(hesitation if may_be_finished(self._text) else None):
                         await self._changed.wait()
                 except TimeoutError:
                     cut = len(self._text)
             text, self._text = self._text[:cut], self._text[cut:]
             if text.strip():
+                hesitation = _HESITATION
                 yield text

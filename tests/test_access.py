@@ -113,9 +113,11 @@ def test_a_library_that_quotes_the_text_in_its_error_does_not_get_it_into_the_lo
     assert not any(secret in shown for secret in ("private detail", "Fail.", "secret"))
 
 
-def test_an_open_server_beyond_loopback_warns_and_json_logs_have_a_line_a_request():
+def test_an_open_server_beyond_loopback_warns_and_json_logs_have_a_line_a_request(tmp_path):
     flags = only(embedding="sentence-transformers/all-MiniLM-L6-v2")
-    with serve(*flags, "--host=0.0.0.0", "--log-format=json") as server:
+    with serve(
+        *flags, "--host=0.0.0.0", "--log-format=json", env={"HF_HOME": str(tmp_path)}
+    ) as server:
         url = server.url.replace("0.0.0.0", "127.0.0.1") + "/v1/embeddings"
         id = server.http.post(url, json={"input": "marmalade"}).headers["x-request-id"]
         server.wait_for_log(id)

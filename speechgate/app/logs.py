@@ -18,6 +18,12 @@ def configure(format: str) -> None:
     handler.setFormatter(_Json() if format == "json" else text)
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)
+    if format == "json":  # downloads would write progress bars and bare warnings among the lines
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        disable_progress_bars()
+        hub = logging.getLogger("huggingface_hub")
+        hub.handlers, hub.propagate = [], True
     logging.getLogger("speechgate").setLevel(logging.INFO)
     # A reply is broken off on purpose when it fails, and the request's own line says so.
     logging.getLogger("uvicorn.error").addFilter(

@@ -47,7 +47,8 @@ class Registry:
                 if not timer.expired():
                     raise
                 raise self._reasons.get(record) or errors.DeadlineError(
-                    f"The request passed its deadline of {record.timeout:g} s."
+                    f"The request passed its deadline of {record.timeout:g} s. "
+                    "Over HTTP, that is the header x-request-timeout."
                 ) from None
         except BaseException as error:
             self._finish(record, error)

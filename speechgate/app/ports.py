@@ -59,7 +59,6 @@ async def _wyoming(settings: Settings, gateway: Gateway, port: int) -> AsyncIter
         yield
     finally:
         server.close()
-        with suppress(
-            TimeoutError
-        ):  # a moment for the last bytes, then the idle ones are cancelled
+        # A moment for the last bytes, and then the idle ones are cancelled.
+        with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*tasks), 1)

@@ -83,8 +83,6 @@ class Tracker:
         if record.outcome != "ok":
             return
         for each in (record, *record.parts):
-            if not each.model:
-                continue
             run = _Run(model=each.model, **each.backend)
             latency = record.latency if each is record else sum(each.stages.values())
             values = {"latency_s": latency, **each.measures}

@@ -94,14 +94,15 @@ class LiveTranscription:
             yield settler.final(_text(await self._final(turn.take())))
 
     async def _final(self, window: Window) -> list[Segment]:
+        clip = self._clip(window)
         if self._draft and self._drafted(window):
             future = self._draft[1]
             self._model.scheduler.hurry(future)
         else:
             self._drop_draft()
-            future = self._run(self._clip(window))
+            future = self._run(clip)
         self._draft, segments = None, []
-        results = await what_was_said(clip := self._clip(window), future, self._run)
+        results = await what_was_said(clip, future, self._run)
         if results and window.seconds < _SHORT and (language := self._likelier(results[0][1])):
             clip = replace(clip, listening=replace(clip.listening, languages=(language,)))
             results = await what_was_said(clip, self._run(clip), self._run)

@@ -51,13 +51,9 @@ class Registry:
                     "Over HTTP, that is the header x-request-timeout."
                 ) from None
         except BaseException as error:
-            self._finish(record, error)
+            self.finish(record, error)
             raise
-        self._finish(record, None)
-
-    def refuse(self, record: Record, error: errors.GatewayError) -> None:
-        """Account for a connection that was turned away before it made a request."""
-        self._finish(record, error)
+        self.finish(record, None)
 
     @contextmanager
     def connection(self) -> Iterator[None]:
@@ -95,7 +91,8 @@ class Registry:
             )
         record.spooled = size
 
-    def _finish(self, record: Record, error: BaseException | None) -> None:
+    def finish(self, record: Record, error: BaseException | None) -> None:
+        """Account for a request, or for a connection that was turned away before it made one."""
         self.active.pop(record, None)
         self._reasons.pop(record, None)
         record.duration, record.outcome = record.elapsed, _outcome(error)

@@ -51,7 +51,7 @@ async def realtime(socket: WebSocket) -> None:
             await socket.accept("realtime" if "realtime" in offered else None)
             await session.run()
     except errors.GatewayError as error:
-        gateway.registry.refuse(Record(OPERATION), error)
+        gateway.registry.finish(Record(OPERATION), error)
         if "websocket.http.response" in (socket.scope.get("extensions") or {}):
             await socket.send_denial_response(error_response(error, ""))
         else:

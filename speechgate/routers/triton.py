@@ -102,7 +102,7 @@ class _Service:
             try:
                 gateway.keys.check(_header(context, "authorization"))
             except errors.UnauthorizedError as error:
-                gateway.registry.refuse(opening, error)
+                gateway.registry.finish(opening, error)
                 raise
             with gateway.registry.connection():
                 while isinstance(data := await context.read(), bytes):

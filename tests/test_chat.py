@@ -73,7 +73,7 @@ def test_a_stream_passes_through_and_is_measured(llm, gateway, sdk, usage):
     chunks = list(sdk.chat.completions.create(model="other", messages=HELLO, **options))
     assert [each.choices[0].delta.content for each in chunks[:2]] == ["one\u2028", "two"]
     assert len(chunks) == 3 + usage
-    wait_for(lambda: gateway.metric("chat_tokens_total", model="other", kind="completion") > before)
+    assert gateway.metric("chat_tokens_total", model="other", kind="completion") == before + 3
     assert gateway.metric("chat_tokens_per_second_count", model="other")
     assert gateway.metric("first_output_seconds_count", operation="chat", model="other")
 
@@ -90,9 +90,7 @@ def test_audio_goes_in_and_out_and_its_id_carries_the_next_turn(llm, gateway, sd
     assert (said.transcript, reply.usage.total_tokens) == (SAID, 8)
     assert wer(SAID, heard(sdk, base64.b64decode(said.data))) < 0.35
     for model in ("openai/whisper-base", "en_US-john-medium"):
-        assert wait_for(
-            lambda m=model: gateway.metric("real_time_factor_count", operation="chat", model=m)
-        )
+        assert gateway.metric("real_time_factor_count", operation="chat", model=model)
 
     with rigged(chat=llm.url) as other_replica:
         earlier = {"role": "assistant", "audio": {"id": said.id}}

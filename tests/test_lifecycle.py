@@ -1,13 +1,17 @@
 """Admission, limits, hang-ups and faults: a real uvicorn around an engine that can be held."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
+from speechgate.app.exchange import Exchange
 from tests.helpers import error_of
 from tests.rig import SPEECH, open_request, recorded, rigged
 from tests.server import wait_for
+
+CLOSE = {"connection": "close"}
 
 
 @pytest.fixture
@@ -55,6 +59,25 @@ def test_a_full_server_answers_429_and_its_probes_still_answer(rig):
         assert rig.http.get("/health").status_code == 200
         rig.engine.gate.set()
         assert first.result().status_code == 200
+
+
+@pytest.mark.parametrize("options", [{}, {"stream": False}, {"stream_format": "sse"}])
+def test_a_request_ends_with_its_last_byte_however_long_the_tidying_takes(
+    rig, monkeypatch, options
+):
+    async def slow_to_tidy(*arguments, run=Exchange.run):
+        try:
+            await run(*arguments)
+        finally:
+            await asyncio.sleep(0.5)
+
+    monkeypatch.setattr(Exchange, "run", slow_to_tidy)
+    rig.engine.gate.set()
+    for count in range(1, 6):  # each on a connection of its own, which is closed at once
+        reply = rig.http.post(SPEECH, json={"input": "One."} | options, headers=CLOSE)
+        assert reply.status_code == 200
+        recent = rig.http.get("/v1/requests").json()["recent"]
+        assert [each["outcome"] for each in recent] == ["ok"] * count
 
 
 @pytest.mark.parametrize(("key", "status"), [("secret", b"413"), ("wrong", b"401")])

@@ -24,6 +24,8 @@ class Exchange:
         self._started = self._finished = self._events = self._stalled = False
         self.record: Record | None = None
         """What Server-Timing reports on."""
+        self.on_sent: Callable[[], None] = lambda: None
+        """Called with the reply's last byte, before any other task runs."""
 
     @property
     def broken_off(self) -> bool:
@@ -38,10 +40,11 @@ class Exchange:
             return
         body, more = message.get("body", b""), message.get("more_body", False)
         for start in range(0, len(body) or 1, _PIECE):
-            last = not more and start + _PIECE >= len(body)
-            piece = body[start : start + _PIECE]
-            await self._put({**message, "body": piece, "more_body": not last})
-            self._finished = last
+            piece, rest = body[start : start + _PIECE], start + _PIECE < len(body)
+            await self._put({**message, "body": piece, "more_body": more or rest})
+        if not more:
+            self._finished = True
+            self.on_sent()
 
     async def fail(self, reply: Response, scope: Scope) -> None:
         """A reply that has begun ends in an error event or a dropped connection, never cleanly."""

@@ -96,6 +96,7 @@ class RequestMiddleware:
     ) -> None:
         record = Record(work.operation, id, timeout=_timeout(headers))
         scope["record"] = exchange.record = record
+        exchange.on_sent = partial(self._gateway.registry.finish, record, None)
         check_size = partial(self._check_size, record, work.upload and not is_json(headers))
         async with self._gateway.admit(record, headers.get("authorization", "")):
             if "x-request-timeout" in headers and record.timeout is None:

@@ -92,15 +92,22 @@ class Registry:
         record.spooled = size
 
     def finish(self, record: Record, error: BaseException | None) -> None:
-        """Account for a request, or for a connection that was turned away before it made one."""
+        """Account for a request, or for a connection that was turned away before it made one.
+
+        A front that tidies up after its reply calls this with the last byte, as the caller may
+        hang up or send more at once. What happens after that does not change the outcome.
+        """
+        outcome, code = _outcome(error), None
+        if isinstance(error, errors.GatewayError):
+            code = error.code
+        elif error and outcome == "error":
+            code = errors.GatewayError.code
+            log_fault(record.id, error)
+        if record.outcome:
+            return
         self.active.pop(record, None)
         self._reasons.pop(record, None)
-        record.duration, record.outcome = record.elapsed, _outcome(error)
-        if isinstance(error, errors.GatewayError):
-            record.error = error.code
-        elif error and record.outcome == "error":
-            record.error = errors.GatewayError.code
-            log_fault(record.id, error)
+        record.duration, record.outcome, record.error = record.elapsed, outcome, code
         self.recent.append(record)
         for observe in self.on_finish:
             observe(record)

@@ -41,10 +41,10 @@ def whole_file(job: Playback) -> StreamedReply:
     async def chunks() -> AsyncGenerator[bytes]:
         with tempfile.SpooledTemporaryFile(2**22) as file:
             await job.save(file)
-            reply.headers["content-length"] = str(file.seek(0, io.SEEK_END))
+            reply.headers["content-length"] = str(size := file.seek(0, io.SEEK_END))
             file.seek(0)
-            while chunk := await asyncio.to_thread(file.read, 2**20):
-                yield chunk
+            while file.tell() < size:  # no read after the last: the client has it all, and may go
+                yield await asyncio.to_thread(file.read, 2**20)
 
     reply = StreamedReply(chunks(), job.media_type)  # its headers go out with the first chunk
     return reply

@@ -211,9 +211,9 @@ class Connection:
                     started = True
                     for at in range(0, len(chunk), _CHUNK_BYTES):
                         await self._write(AudioChunk(job.rate, 2, 1, chunk[at : at + _CHUNK_BYTES]))
-            await self._write(AudioStop())
 
         await first_to_end(feed(), speak())
+        await self._write(AudioStop())
         if streamed:
             await self._write(SynthesizeStopped())
 

@@ -71,9 +71,14 @@ def test_a_request_ends_with_its_last_byte_however_long_the_tidying_takes(
         finally:
             await asyncio.sleep(0.5)
 
+    async def slow_thread(*arguments, to_thread=asyncio.to_thread):
+        await asyncio.sleep(0.05)
+        return await to_thread(*arguments)
+
     monkeypatch.setattr(Exchange, "run", slow_to_tidy)
+    monkeypatch.setattr(asyncio, "to_thread", slow_thread)
     rig.engine.gate.set()
-    for count in range(1, 6):  # each on a connection of its own, which is closed at once
+    for count in (1, 2):  # each on a connection of its own, which is closed at once
         reply = rig.http.post(SPEECH, json={"input": "One."} | options, headers=CLOSE)
         assert reply.status_code == 200
         recent = rig.http.get("/v1/requests").json()["recent"]

@@ -72,6 +72,26 @@ def test_a_wav_with_a_streaming_header_decodes_whole(size):
     assert np.array_equal(decoded(bytes(content)), decoded(wav(TONE)))
 
 
+def test_the_padding_after_a_wavs_samples_is_not_searched():
+    class Counted(io.BytesIO):
+        seeks = 0
+
+        def seek(self, *arguments):
+            self.seeks += 1
+            return super().seek(*arguments)
+
+    file = Counted(wav(TONE) + bytes(1_000_000))
+    assert np.array_equal(np.concatenate([*decode(file)]).ravel(), decoded(wav(TONE)))
+    assert file.seeks < 1000
+
+
+def test_a_wavs_chunks_may_come_in_any_order():
+    riff, format, samples = wav(TONE)[:12], wav(TONE)[12:36], wav(TONE)[36:]
+    junk = b"JUNK" + struct.pack("<I", 200_000) + b"junk" * 50_000
+    for chunks in ((junk, format, samples), (format, samples, junk), (samples, format)):
+        assert np.array_equal(decoded(riff + b"".join(chunks)), decoded(wav(TONE)))
+
+
 def test_tags_in_a_broken_encoding_are_harmless():
     content = encode(TONE, "wav", "pcm_s16le", title="cafX").replace(b"cafX", b"caf\xe9")
     assert len(decoded(content)) == len(TONE)

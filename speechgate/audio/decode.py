@@ -29,14 +29,14 @@ class AudioError(ValueError):
 class _Nameless(io.RawIOBase):
     """Hides a file's name from FFmpeg, keeps a position of its own, and fails a bad seek softly."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._position = file, 0
+    def __init__(self, file: BinaryIO, seekable: bool = True) -> None:
+        self._file, self._position, self._seekable = file, 0, seekable
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return True
+        return self._seekable
 
     def read(self, size: int = -1) -> bytes:
         if self.seek(self._position) < 0:  # closed: the request was cancelled
@@ -57,7 +57,11 @@ class _Nameless(io.RawIOBase):
 
 def _open(file: BinaryIO, raw: str | None) -> InputContainer:
     options = _NO_OTHER_INPUTS | (_RAW_PCM if raw else {})
-    return av.open(_Nameless(file), "r", raw, container_options=options, metadata_errors="ignore")
+    head = _Nameless(file).read(4096).partition(b"fmt ")[0]
+    # Recorders pad a WAV with zeros. If it can seek, FFmpeg searches them for tags, at a second a
+    # megabyte. Only a file that has its samples before their format needs that search.
+    source = _Nameless(file, seekable=head[8:12] != b"WAVE" or b"data" in head)
+    return av.open(source, "r", raw, container_options=options, metadata_errors="ignore")
 
 
 def _main_track(container: InputContainer) -> av.AudioStream:

@@ -20,6 +20,9 @@ def session_options(threads: int) -> Any:
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     # Idle workers that spin would take cores from the engine that runs next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Within a run, a worker that spins for long uses up its turn on a core that it shares, such as
+    # with an LLM server, and the others then wait for it. Not spinning at all is slower when idle.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
     return options
 
 

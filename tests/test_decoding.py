@@ -72,6 +72,41 @@ def test_a_wav_with_a_streaming_header_decodes_whole(size):
     assert np.array_equal(decoded(bytes(content)), decoded(wav(TONE)))
 
 
+def rf64(samples, size):
+    sizes = b"ds64" + struct.pack("<IQQQI", 28, size and size + 72, size, size // 2, 0)
+    whole = wav(samples)
+    return b"RF64\xff\xff\xff\xffWAVE" + sizes + whole[12:40] + b"\xff" * 4 + whole[44:]
+
+
+@pytest.mark.parametrize("size", [0, 2000, 32_000, 96_000], ids="{} of 96000 bytes".format)
+def test_a_wav_that_its_recorder_did_not_close_decodes_whole(size):
+    samples = np.concatenate([silence(1), TONE])
+    plain = wav(samples[: size // 2])[:44] + wav(samples)[44:]
+    for file in (plain, rf64(samples, size)):
+        assert np.array_equal(decoded(file), decoded(wav(samples)))
+
+
+NOISE = random.Random(0).randbytes(200_000)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"ID3\x03\0\0\0\x0c\x1a\x40" + NOISE, b""),
+        (b"", b"ID3\x03\0\0\0\x0c\x1a\x40" + NOISE),
+        (b"", b"\0iXML" + struct.pack("<I", 200_000) + NOISE),
+        (b"", b"LIST" + struct.pack("<I", 300_000) + NOISE),
+        (b"", b"APETAGEX" + NOISE),
+        (b"", b"\xff" * 200_000),
+        (b"", b"\r\n"),
+    ],
+    ids=["ID3 first", "ID3 last", "a chunk", "a chunk cut short", "APE", "erased flash", "newline"],
+)
+def test_what_surrounds_a_wavs_samples_is_not_taken_for_sound(before, after):
+    for file in (wav(TONE), rf64(TONE, 64_000)):
+        assert np.array_equal(decoded(before + file + after), decoded(wav(TONE)))
+
+
 def test_the_padding_after_a_wavs_samples_is_not_searched():
     class Counted(io.BytesIO):
         seeks = 0

@@ -1,7 +1,6 @@
 """Decodes an upload, recognized by its content, into blocks of 16 kHz samples."""
 
 import io
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, groupby
@@ -12,7 +11,7 @@ import numpy as np
 from av.container import InputContainer
 from av.format import Flags
 
-from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio import SPEECH_RATE, Floats, wav
 
 # An upload is data only. With no protocol allowed, a playlist cannot open a file or a URL.
 _NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
@@ -29,8 +28,8 @@ class AudioError(ValueError):
 class _Nameless(io.RawIOBase):
     """Hides a file's name from FFmpeg, keeps a position of its own, and fails a bad seek softly."""
 
-    def __init__(self, file: BinaryIO, seekable: bool = True) -> None:
-        self._file, self._position, self._seekable = file, 0, seekable
+    def __init__(self, file: BinaryIO, start: int = 0, seekable: bool = True) -> None:
+        self._file, self._position, self._seekable = file, start, seekable
 
     def readable(self) -> bool:
         return True
@@ -50,18 +49,20 @@ class _Nameless(io.RawIOBase):
             if whence == io.SEEK_CUR:
                 offset, whence = self._position + offset, io.SEEK_SET
             self._position = self._file.seek(offset, whence)
-        except (OSError, ValueError):
+        except (OSError, ValueError, OverflowError):
             return -1
         return self._position
 
 
 def _open(file: BinaryIO, raw: str | None) -> InputContainer:
+    source, format = _Nameless(file), raw
     options = _NO_OTHER_INPUTS | (_RAW_PCM if raw else {})
-    head = _Nameless(file).read(4096).partition(b"fmt ")[0]
-    # Recorders pad a WAV with zeros. If it can seek, FFmpeg searches them for tags, at a second a
-    # megabyte. Only a file that has its samples before their format needs that search.
-    source = _Nameless(file, seekable=head[8:12] != b"WAVE" or b"data" in head)
-    return av.open(source, "r", raw, container_options=options, metadata_errors="ignore")
+    if not raw and (layout := wav.layout(_Nameless(file))):
+        # Recorders pad with zeros. If it can seek, FFmpeg searches those for tags, at a second a
+        # megabyte. Only a file that has its format after its samples needs that search.
+        source, format = _Nameless(file, layout.start, seekable=layout.format_last), "wav"
+        options["ignore_length"] = str(int(layout.unfinished))
+    return av.open(source, "r", format, container_options=options, metadata_errors="ignore")
 
 
 def _main_track(container: InputContainer) -> av.AudioStream:
@@ -110,7 +111,7 @@ def decode(file: BinaryIO, raw: str | None = None) -> Iterator[Floats]:
                 yield from _resample(alike)
     except av.FFmpegError as error:
         raise AudioError(
-            f"{_describe_wav(head) or 'is not audio'} that can be decoded ({error.strerror}). "
+            f"{wav.describe(head) or 'is not audio'} that can be decoded ({error.strerror}). "
             "Send a format such as 16-bit wav, mp3, flac, ogg, m4a or webm."
         ) from error
 
@@ -159,14 +160,3 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
         for block in resampler.resample(frame):
             samples = block.to_ndarray().reshape(block.samples, -1).astype(np.float32, copy=False)
             yield np.nan_to_num(samples, posinf=0, neginf=0)
-
-
-def _describe_wav(head: bytes) -> str | None:
-    """FFmpeg does not say which WAV encoding it lacks, so read that from the header."""
-    at = head.find(b"fmt ") + 8
-    if head[8:12] != b"WAVE" or at < 8 or len(head) < at + 16:
-        return None
-    big = head.startswith(b"RIFX")
-    tag, bits = struct.unpack_from(">H12xH" if big else "<H12xH", head, at)
-    codec = {1: "PCM", 3: "float PCM", 0xFFFE: "PCM"}.get(tag, f"codec 0x{tag:04X}")
-    return f"is a WAV file of {'big-endian ' * big}{bits}-bit {codec}, and holds no audio"

@@ -45,18 +45,21 @@ class LlmServer(ChatServer):
             return self._completion(await reply.aread())
 
     async def stream(self, body: Json) -> AsyncGenerator[Json]:
-        finished, rest = False, b""
+        began, finished, rest = False, False, b""
         async with self._request("POST", "chat/completions", body) as reply:
             # Not `aiter_lines`, which also breaks at characters that JSON leaves in its strings.
             async for data in reply.aiter_bytes():
                 *lines, rest = (rest + data).split(b"\n")
                 for event in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                    began = True
                     if event == b"[DONE]":
                         finished = True
                     elif event:
                         chunk = self._completion(event)
                         finished |= any(each.get("finish_reason") for each in chunk["choices"])
                         yield chunk
+        if not began:
+            raise errors.UpstreamError(f"{self._name} did not answer with events. Check its url.")
         if not finished:
             raise errors.UpstreamError(f"{self._name} ended its stream before the answer's end.")
 

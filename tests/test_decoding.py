@@ -142,6 +142,11 @@ def test_a_track_that_starts_after_the_picture_keeps_its_place():
     assert np.flatnonzero(np.abs(samples) > 0.1)[0] / 16_000 == pytest.approx(4.9, abs=0.01)
 
 
+def test_a_sample_rate_that_would_cost_gigabytes_is_refused():
+    with pytest.raises(AudioError, match="sample rate"):
+        decoded(wav(TONE, 1_577_074_304))
+
+
 def test_joined_files_may_change_rate():
     content = encode(TONE, "adts", "aac", 16_000) + encode(TONE, "adts", "aac", 44_100)
     assert len(decoded(content)) / 16_000 == pytest.approx(4, abs=0.3)

@@ -19,6 +19,8 @@ _RAW_PCM = {"sample_rate": str(SPEECH_RATE), "ch_layout": "mono"}
 _BLOCK_SECONDS, _PACKETS_A_STEP = 5, 20_000
 _SMALLEST_GAP, _LARGEST_GAP = 0.1, 600.0
 """A smaller jump in timestamps is rounding. A larger one is a clock that was reset."""
+_HIGHEST_RATE = 3_000_000
+"""Room for DSD. The resampler's filter grows with the rate, to gigabytes for a damaged header."""
 
 
 class AudioError(ValueError):
@@ -157,6 +159,8 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
             frame.pts = None
             if frame.samples > 60 * frame.rate:  # would swell to gigabytes at 16 kHz
                 raise AudioError(f"has a sample rate of {frame.rate} Hz, too low to hold speech.")
+            if frame.rate > _HIGHEST_RATE:
+                raise AudioError(f"is damaged: it claims a sample rate of {frame.rate:,} Hz.")
         for block in resampler.resample(frame):
             samples = block.to_ndarray().reshape(block.samples, -1).astype(np.float32, copy=False)
             yield np.nan_to_num(samples, posinf=0, neginf=0)

@@ -5,7 +5,7 @@ import pytest
 
 from speechgate.engines.hub import fetch_checkpoint
 from tests.helpers import stock_speech
-from tests.server import DATA, serve
+from tests.server import DATA, STEADY, serve
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 
@@ -13,7 +13,8 @@ SENTENCE = "The quick brown fox jumps over the lazy dog."
 @pytest.fixture(scope="session")
 def server():
     """The default models, but for a smaller Whisper, on every protocol."""
-    with serve("--stt=openai/whisper-base", "--grpc-port=0", "--wyoming-port=0") as running:
+    flags = ("--stt=openai/whisper-base", "--grpc-port=0", "--wyoming-port=0")
+    with serve(*flags, command=STEADY) as running:
         yield running
 
 

@@ -14,6 +14,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = (sys.executable, "-m", "speechgate")
+STEADY = (sys.executable, "-P", Path(__file__).with_name("steady.py"))
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 

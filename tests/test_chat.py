@@ -11,7 +11,7 @@ from tests.helpers import error_of, wer
 from tests.llm import USAGE, chunk, scripted_llm
 from tests.outside import free_port
 from tests.rig import recorded, rigged
-from tests.server import only, serve, wait_for
+from tests.server import STEADY, only, serve, wait_for
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -30,7 +30,7 @@ def llm():
 @pytest.fixture(scope="module")
 def gateway(llm):
     flags = [*only(stt="openai/whisper-base", tts="en_US-john-medium"), f"--chat={llm.url}"]
-    with serve(*flags, "--api-key=callers-key") as server:
+    with serve(*flags, "--api-key=callers-key", command=STEADY) as server:
         server.http.headers["authorization"] = "Bearer callers-key"
         yield server
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import stock_speech, wav, wer
 from tests.llm import MODEL, real_llm
-from tests.server import serve
+from tests.server import STEADY, serve
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ def gateway(tmp_path_factory):
     config = tmp_path_factory.mktemp("chat") / "speechgate.toml"
     with real_llm() as url:
         config.write_text(f'stt = "openai/whisper-base"\n[[chat]]\nurl = "{url}"\n')
-        with serve(f"--config={config}") as server:
+        with serve(f"--config={config}", command=STEADY) as server:
             yield server
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.server import environment, serve
+from tests.speech_models import steady_piper
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +63,9 @@ def test_an_installed_package_does_the_job_without_torch(tmp_path, venv, source,
     shell(install, source, venv)
     shutil.rmtree(source)
     assert not list(venv.glob("lib/*/site-packages/torch"))
-    with serve(command=[venv / "bin/speechgate"], cwd=tmp_path) as server:
+    with serve(
+        f"--tts={steady_piper(tmp_path)}", command=[venv / "bin/speechgate"], cwd=tmp_path
+    ) as server:
         does_the_job(server)
 
 
@@ -72,7 +75,9 @@ def test_the_dockerfiles_install_start_and_health_commands_work(tmp_path, venv, 
     [program] = json.loads(re.search(r"^ENTRYPOINT (.*)", base, re.M)[1])
     python, *check = json.loads(re.search(r"^HEALTHCHECK .* CMD (.*)", base, re.M)[1])
     assert 'CMD ["serve"]' in base
-    with serve(command=[venv / "bin" / program], cwd=tmp_path) as server:
+    with serve(
+        f"--tts={steady_piper(tmp_path)}", command=[venv / "bin" / program], cwd=tmp_path
+    ) as server:
         does_the_job(server)
         env = environment(SPEECHGATE_PORT=server.url.rpartition(":")[2])
         assert subprocess.run([venv / "bin" / python, *check], env=env).returncode == 0

@@ -14,7 +14,7 @@ import pytest
 from speechgate.audio.encode import FORMATS
 from speechgate.core.voices import OPENAI_VOICES
 from tests.helpers import decoded, error_of, samples_of, wav, wer, words
-from tests.server import only, run, serve
+from tests.server import STEADY, only, run, serve
 
 ROUTE = "/v1/audio/speech"
 TEXT = "The weather is cold today. We will stay at home. Please bring some water."
@@ -71,8 +71,7 @@ def test_audio_arrives_while_the_rest_is_still_being_made(server):
 
 
 def test_a_single_sentence_wav_has_its_true_size(client):
-    # Piper's timing is random. This voice takes a second; the other may be too slow for one piece.
-    content = speak(client, "Two words.", voice="en_US-ljspeech-medium").content
+    content = speak(client, "Two words.").content
     with wave.open(io.BytesIO(content)) as file:
         assert (file.getframerate(), file.getnframes()) == (24_000, (len(content) - 44) // 2)
 
@@ -157,7 +156,7 @@ def test_aliases_and_pronunciations_come_from_the_config_and_are_listed(tmp_path
         '[voice_aliases]\nalloy = "en_US-john-medium"\nNarrator = "en_US-john-medium"\n'
         '[pronunciations]\nwx = "weather"\n'
     )
-    with serve("--config", config, *only(tts="en_US-john-medium")) as server:
+    with serve("--config", config, *only(tts="en_US-john-medium"), command=STEADY) as server:
         audio = server.http.post(ROUTE, json={"input": "The WX is cold.", "voice": "Narrator"})
         assert "weather" in words(hear(client, audio.content))
         voices = server.http.get("/v1/audio/voices").json()["voices"]

@@ -153,6 +153,7 @@ def test_bad_requests_never_reach_the_llm(llm, gateway, fields, cause):
         ((401, {"error": "bad key llm-key"}), 502, "api_key"),
         ((429, {"detail": "busy"}), 429, "busy"),
         ((500, b"crashed with llm-key"), 502, "crashed"),
+        ((200, b"<html>"), 502, "LLM server at 127.0.0.1"),
         ((200, b"<html>"), 502, "Check its url"),
         (["hang"], 504, "0.3 s"),
     ],

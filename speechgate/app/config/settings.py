@@ -132,6 +132,8 @@ class Settings(_Table):
     api_key: Key | None = None
     api_keys: Annotated[list[Key], BeforeValidator(parse_list)] = []
     api_key_file: Name | None = None
+    tls_cert: Name | None = None
+    tls_key: Name | None = None
     open_metrics: bool = False
     open_listings: bool = False
     cors_origins: Annotated[list[Origin], BeforeValidator(parse_list)] = []
@@ -151,6 +153,9 @@ class Settings(_Table):
     chat_api_key: Key | None = None
     """The key for each chat server that has no `api_key` of its own."""
 
+    turn_model: Name | None = None
+
+    replacements: Names = {}
     normalize_text: bool = True
     pronunciations: Names = {}
     voice_aliases: Names = {}

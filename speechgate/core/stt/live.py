@@ -8,7 +8,7 @@ the final result and is already under way.
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -51,6 +51,8 @@ class LiveTranscription:
     ) -> None:
         """`languages` holds the languages known on this connection. This turn adds to the set."""
         self.segments: list[Segment] = []
+        self.on_pause: Callable[[str], None] | None = None
+        """Is given the turn's text when the speaker has paused. It is final unless they go on."""
         self._model, self._record, self._languages = model, record, languages
         self._options, self._max_seconds = validated_options(model, options), max_seconds
         self._draft: tuple[Window, asyncio.Future[list[Hypothesis]]] | None = None
@@ -87,8 +89,18 @@ class LiveTranscription:
                 elapsed = time.monotonic() - began
                 due = window.seconds + max(_MIN_DRAFT_INTERVAL, _DRAFT_BACKOFF * elapsed)
                 began = None
-                if early and not future.exception():
-                    yield agreement.draft(_text(_segments(future.result())))
+                if future.exception():
+                    continue
+                drafted = _segments(future.result())
+                if (
+                    self.on_pause
+                    and turn.paused
+                    and turn.growing
+                    and self._has_draft_of(turn.growing)
+                ):
+                    self.on_pause(_text(self.segments + drafted).strip())
+                if early:
+                    yield agreement.draft(_text(drafted))
             elif began is None and (growing := turn.growing) and not self._has_draft_of(growing):
                 if turn.paused or (early and growing.seconds >= due):
                     self._start_draft(growing).add_done_callback(lambda _: turn.changed.set())

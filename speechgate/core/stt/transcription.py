@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter, deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
 
 from speechgate.audio import AudioError
@@ -51,6 +51,8 @@ class Transcription:
         self._has_text = False
         self.token_count = 0
         """The tokens in the segments so far."""
+        self.on_window: Callable[[Window], Awaitable[None]] | None = None
+        """Is given each window as it is read. Reading goes on when it returns."""
 
     @property
     def audio_seconds(self) -> float:
@@ -145,10 +147,14 @@ class Transcription:
         try:
             if self._reader.finished:
                 self._reader.next_track()
-            self._unsent += await self._run_on_cpu(self._reader.read, self._record)
+            windows = await self._run_on_cpu(self._reader.read, self._record)
         except AudioError as error:
             raise InvalidRequestError(f"'{self._name}' {error}", param=self._name) from error
         self._record.audio_seconds = self._reader.seconds
+        self._unsent += windows
+        if self.on_window:
+            for window in windows:
+                await self.on_window(window)
 
     def _submit(self, window: Window) -> asyncio.Future[list[Hypothesis]]:
         scheduler, engine = self._model.scheduler, self._model.engine

@@ -47,12 +47,12 @@ def _frames(samples: Floats, count: int, bins: int) -> Floats:
 
 
 @cache
-def filters(bins: int) -> Floats:
+def filters(bins: int, fft_size: int = _FFT_SIZE) -> Floats:
     """Triangles of equal area on Slaney's mel scale, which is linear up to 1 kHz (15 mels)."""
     per_log = 27 / np.log(6.4)
     mels = np.linspace(0, 15 + per_log * np.log(SPEECH_RATE / 2 / 1000), bins + 2)
     corners = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) / per_log))
-    hertz = np.fft.rfftfreq(_FFT_SIZE, 1 / SPEECH_RATE)
+    hertz = np.fft.rfftfreq(fft_size, 1 / SPEECH_RATE)
     triangles = [
         np.interp(hertz, (low, peak, high), (0, 2 / (high - low), 0))
         for low, peak, high in np.lib.stride_tricks.sliding_window_view(corners, 3)

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from speechgate.engines.runtime.onnx_graph import Graph, int8_rows
 from speechgate.engines.stt.whisper.weights import alignment_heads, count_layers
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.engines.weights.ct2_file import dequantized, read_ct2_file
 
 ENCODER, DECODER, ALIGNMENT_HEADS = "encoder.onnx", "decoder.onnx", "alignment_heads.json"
 
-_FUSED = "com.microsoft"
 _Tensors = dict[str, NDArray[Any]]
 
 
@@ -71,7 +71,7 @@ def _decoder(graph: "_Graph", layers: int, heads: int) -> "_Graph":
     op, constant = graph.op, graph.constant
     tokens = graph.input("tokens", np.int64, ["batch", "new"])
     positions = graph.input("positions", np.int64, ["new"])
-    table, scales = graph.quantized("decoder/embeddings/weight")
+    table, scales = int8_rows(graph.floats("decoder/embeddings/weight"))
     width = table.shape[1]
     rows = op("Cast", op("Gather", constant(table), tokens), to=1)
     x = op("Mul", rows, op("Gather", constant(scales[:, None]), tokens))
@@ -118,54 +118,15 @@ def _decoder(graph: "_Graph", layers: int, heads: int) -> "_Graph":
     return graph
 
 
-class _Graph:
-    """An ONNX graph under construction. Values are passed by name, and activations are 2-D."""
+class _Graph(Graph):
+    """Adds Whisper's layers to a graph. Activations are 2-D."""
 
     def __init__(self, tensors: _Tensors) -> None:
-        import onnx
-
-        self._onnx, self.tensors = onnx, tensors
-        opsets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid(_FUSED, 1)]
-        self._model = onnx.ModelProto(ir_version=10, opset_import=opsets)
-        self._graph = self._model.graph
-        self._graph.name = "whisper"
-
-    def save(self, path: Path) -> None:
-        # Weights go beside the graph: a protobuf cannot pass 2 GB.
-        self._onnx.save(self._model, path, save_as_external_data=True, location=f"{path.stem}.data")
-
-    def input(self, name: str, dtype: type, shape: list[Any]) -> str:
-        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self._graph.input.append(self._onnx.helper.make_tensor_value_info(name, kind, shape))
-        return name
-
-    def output(self, name: str, value: str) -> str:
-        self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
-        self._graph.output.append(self._onnx.helper.make_tensor_value_info(name, 1, None))
-        return name
-
-    def constant(self, value: Any) -> str:
-        name = f"constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(self._onnx.numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def ops(self, kind: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
-        outputs = [f"{kind}_{len(self._graph.node)}_{index}" for index in range(count)]
-        domain = _FUSED if kind in ("MultiHeadAttention", "MatMulIntegerToFloat") else ""
-        node = self._onnx.helper.make_node(kind, inputs, outputs, domain=domain, **attributes)
-        self._graph.node.append(node)
-        return outputs
-
-    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        return self.ops(kind, list(inputs), 1, **attributes)[0]
+        super().__init__("whisper")
+        self.tensors = tensors
 
     def floats(self, name: str) -> NDArray[np.float32]:
         return dequantized(self.tensors, name)
-
-    def quantized(self, name: str) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-        weight = self.floats(name)
-        scales = (np.abs(weight).max(axis=1) / 127).clip(1e-30)
-        return np.rint(weight / scales[:, None]).astype(np.int8), scales
 
     def weight(self, name: str) -> str:
         return self.constant(self.floats(name))
@@ -185,7 +146,7 @@ class _Graph:
     def multiply(self, quantized: tuple[str, str], layer: str, parts: int) -> list[str]:
         """Apply a linear layer, with one output for each of the equal `parts` fused into it."""
         op, constant, (x, peak) = self.op, self.constant, quantized
-        weights, scales = self.quantized(f"{layer}/weight")
+        weights, scales = int8_rows(self.floats(f"{layer}/weight"))
         step, zero, results = constant(np.float32(1 / 127)), constant(np.uint8(128)), []
         for rows in np.split(np.arange(len(weights)), parts):
             weight, scale = constant(weights[rows].T), constant(scales[rows])

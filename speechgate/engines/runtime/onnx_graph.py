@@ -1,0 +1,64 @@
+"""Builds ONNX graphs node by node, so that a checkpoint can be converted without torch."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FUSED = "com.microsoft"
+_FUSED_OPS = {
+    "DynamicQuantizeMatMul",
+    "FusedMatMul",
+    "MatMulIntegerToFloat",
+    "MultiHeadAttention",
+    "QuickGelu",
+}
+
+
+class Graph:
+    """An ONNX graph under construction. Values are passed by name."""
+
+    def __init__(self, name: str) -> None:
+        import onnx
+
+        self._onnx = onnx
+        opsets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid(_FUSED, 1)]
+        self._model = onnx.ModelProto(ir_version=10, opset_import=opsets)
+        self._graph = self._model.graph
+        self._graph.name = name
+
+    def save(self, path: Path) -> None:
+        # Weights go beside the graph: a protobuf cannot pass 2 GB.
+        self._onnx.save(self._model, path, save_as_external_data=True, location=f"{path.stem}.data")
+
+    def input(self, name: str, dtype: type, shape: list[Any]) -> str:
+        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self._graph.input.append(self._onnx.helper.make_tensor_value_info(name, kind, shape))
+        return name
+
+    def output(self, name: str, value: str) -> str:
+        self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
+        self._graph.output.append(self._onnx.helper.make_tensor_value_info(name, 1, None))
+        return name
+
+    def constant(self, value: Any) -> str:
+        name = f"constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(self._onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def ops(self, kind: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
+        outputs = [f"{kind}_{len(self._graph.node)}_{index}" for index in range(count)]
+        domain = _FUSED if kind in _FUSED_OPS else ""
+        node = self._onnx.helper.make_node(kind, inputs, outputs, domain=domain, **attributes)
+        self._graph.node.append(node)
+        return outputs
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.ops(kind, list(inputs), 1, **attributes)[0]
+
+
+def int8_rows(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """A matrix in int8, and the scale of each row."""
+    scales = (np.abs(weight).max(axis=1) / 127).clip(1e-30)
+    return np.rint(weight / scales[:, None]).astype(np.int8), scales

@@ -1,0 +1,30 @@
+"""Tells which language a text is written in."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+from speechgate.text.languages import language_code
+
+_MAX_CHARACTERS = 2000
+"""More text than this would take longer, and give the same answer."""
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def identify(text: str, candidates: Collection[str]) -> dict[str, float]:
+    """Each candidate's probability, given that the text is in one of them.
+
+    The first call loads the identifier, which takes most of a second and 80 MB.
+    """
+    if len(candidates) == 1:
+        return dict.fromkeys(candidates, 1.0)
+    found = {language_code(code): p for code, p in _identifier().rank(text[:_MAX_CHARACTERS])}
+    kept = {code: found.get(code, 0.0) + 1e-30 for code in candidates}
+    total = sum(kept.values())
+    return {code: probability / total for code, probability in kept.items()}

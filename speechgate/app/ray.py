@@ -32,6 +32,11 @@ class Replica:
         logs.configure(settings.log_format)
         if (settings.grpc_port, settings.wyoming_port) != (None, None):
             raise StartupError("Ray Serve relays only HTTP. Unset grpc_port and wyoming_port.")
+        if settings.tls_cert or settings.tls_key:
+            raise StartupError(
+                "Ray's proxy holds the port. Unset tls_cert and tls_key, and set ssl_certfile and "
+                "ssl_keyfile in Ray's http_options."
+            )
         # Ray reserves cores but does not enforce the number, so the replica limits itself.
         reserved = ray.get_runtime_context().get_assigned_resources().get("CPU")
         cores = min(usable_cores(), max(1, int(reserved))) if reserved else usable_cores()

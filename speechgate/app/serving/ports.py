@@ -5,9 +5,12 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from speechgate.app.config.files import read_text
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.connections import address, listen
 from speechgate.app.serving.core import Core
+from speechgate.app.serving.tls import TlsFiles
+from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.torch_device import import_extra
 from speechgate.routers.wyoming import connection as wyoming
 
@@ -15,17 +18,19 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def other_ports(settings: Settings, core: Core) -> AsyncIterator[None]:
+async def other_ports(settings: Settings, core: Core, tls: TlsFiles | None) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         if settings.grpc_port is not None:
-            await stack.enter_async_context(_grpc(settings, core, settings.grpc_port))
+            await stack.enter_async_context(_grpc(settings, core, settings.grpc_port, tls))
         if settings.wyoming_port is not None:
             await stack.enter_async_context(_wyoming(settings, core, settings.wyoming_port))
         yield
 
 
 @asynccontextmanager
-async def _grpc(settings: Settings, core: Core, port: int) -> AsyncIterator[None]:
+async def _grpc(
+    settings: Settings, core: Core, port: int, tls: TlsFiles | None
+) -> AsyncIterator[None]:
     triton = import_extra("speechgate.routers.triton.service", "grpc", because="--grpc-port")
     server = triton.Service(
         core.gateway, core.admission, core.health, core.keys, core.limits, settings.open_listings
@@ -34,9 +39,18 @@ async def _grpc(settings: Settings, core: Core, port: int) -> AsyncIterator[None
     # Bind the port here first, because gRPC does not say why a bind fails.
     with listen(settings.host, port, "--grpc-port") as probe:
         endpoint = address(probe)
-    server.add_insecure_port(endpoint)
+    if tls:
+        import grpc  # an extra, which is known to be installed only now
+
+        pair = read_text(tls.key).encode(), read_text(tls.cert).encode()
+        try:
+            server.add_secure_port(endpoint, grpc.ssl_server_credentials([pair]))
+        except RuntimeError:
+            raise StartupError(f"gRPC cannot use {tls.key}. Use an RSA or a P-256 key.") from None
+    else:
+        server.add_insecure_port(endpoint)
     await server.start()
-    log.info("Triton's gRPC is on %s", endpoint)
+    log.info("Triton's gRPC is on %s%s", endpoint, " with TLS" if tls else "")
     try:
         yield
     finally:
@@ -58,6 +72,8 @@ async def _wyoming(settings: Settings, core: Core, port: int) -> AsyncIterator[N
     log.info("Wyoming is on %s", address(listener))
     if core.keys.required:
         log.warning("Wyoming has no keys, so anyone who can reach its port can use it")
+    if settings.tls_cert:
+        log.warning("Wyoming has no TLS, so its port is not encrypted")
     for operation in (wyoming.TRANSCRIPTION, wyoming.SPEECH):
         core.monitor.watch(operation)
     server = await asyncio.start_server(on_connect, sock=listener)

@@ -110,5 +110,6 @@ class LimitedHttp(HttpToolsProtocol):
         self.transport.write(STATUS_LINE[reply.status_code] + head + b"\r\n" + reply.body)
         # Closing with input unread resets the connection, and most clients read no reply until they
         # have sent everything. So the rest is read and dropped for a short while.
-        self.transport.write_eof()
+        if self.transport.can_write_eof():  # TLS cannot close only one direction
+            self.transport.write_eof()
         self.loop.call_later(_LINGER_SECONDS, self.transport.abort)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
+import websockets.http11
 
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading import models
@@ -20,17 +21,23 @@ from speechgate.app.serving.connections import KEEP_ALIVE, IdleReaper, address, 
 from speechgate.app.serving.core import Core
 from speechgate.app.serving.memory import tune_allocator
 from speechgate.app.serving.ports import other_ports
-from speechgate.app.serving.protocol import LimitedHttp
+from speechgate.app.serving.protocol import MAX_HEADER_BYTES, LimitedHttp
+from speechgate.app.serving.tls import TlsFiles, tls_files
 from speechgate.engines.runtime.cores import usable_cores
 
 log = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
-    def __init__(self, settings: Settings, core: Core) -> None:
+    def __init__(self, settings: Settings, core: Core, tls: TlsFiles | None = None) -> None:
+        # A handshake's headers are limited by `LimitedHttp`. The library's own limit, of 8 KB for
+        # each, is too low for a client secret that carries long instructions.
+        websockets.http11.MAX_LINE_LENGTH = MAX_HEADER_BYTES
         config = uvicorn.Config(
             create_app(settings, core),
             http=LimitedHttp,
+            ssl_certfile=tls.cert if tls else None,
+            ssl_keyfile=tls.key if tls else None,
             log_config=None,
             access_log=False,
             timeout_keep_alive=KEEP_ALIVE,
@@ -40,12 +47,12 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=2,  # requests have ended by then; this flushes replies
         )
         super().__init__(config)
-        self._settings, self._core = settings, core
+        self._settings, self._core, self._tls = settings, core, tls
         self.on_listening: Callable[[], None] = lambda: None
         self._reaper = IdleReaper(settings.stall_seconds)
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        async with other_ports(self._settings, self._core):
+        async with other_ports(self._settings, self._core, self._tls):
             self.on_listening()
             await super().serve(sockets)
 
@@ -78,12 +85,13 @@ class Server(uvicorn.Server):
 
 
 def serve(settings: Settings) -> None:
+    tls = tls_files(settings)
     listener = listen(settings.host, settings.port, "--port")
-    url = f"http://{address(listener)}"
+    url = f"{'https' if tls else 'http'}://{address(listener)}"
     cores = usable_cores()
     tune_allocator(cores)
     core = Core(settings, cores)
-    server = Server(settings, core)
+    server = Server(settings, core, tls)
     failures: list[Exception] = []
 
     def load() -> None:

@@ -32,6 +32,29 @@ USAGE = chunk() | {"choices": [], "usage": {"prompt_tokens": 5, "completion_toke
 USAGE["usage"]["total_tokens"] = 8
 
 
+def response(text):
+    """A finished reply of the Responses API."""
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    message = {"id": "m1", "type": "message", "role": "assistant", "status": "completed"}
+    usage = {"input_tokens": 5, "output_tokens": 3, "total_tokens": 8}
+    whole = {"id": "r1", "object": "response", "model": "its-own-name", "status": "completed"}
+    return whole | {"output": [message | {"content": content}], "usage": usage}
+
+
+def response_events(*pieces):
+    whole = response("".join(pieces))
+    [message], at = whole["output"], {"item_id": "m1", "output_index": 0, "content_index": 0}
+    part = message["content"][0] | {"text": ""}
+    events = [
+        {"type": "response.created", "response": whole | {"output": [], "usage": None}},
+        {"type": "response.output_item.added", "item": message | {"content": []}, **at},
+        {"type": "response.content_part.added", "part": part, **at},
+        *({"type": "response.output_text.delta", "delta": p, "logprobs": [], **at} for p in pieces),
+        {"type": "response.completed", "response": whole},
+    ]
+    return [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
 class _Scripted(BaseHTTPRequestHandler):
     def do_GET(self):
         self.reply(200, {"data": [{"id": "scripted"}, {"id": "other"}]})
@@ -41,6 +64,9 @@ class _Scripted(BaseHTTPRequestHandler):
         server.body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         server.headers = self.headers
         usual = [chunk(content="Hi."), chunk("stop")] if server.body.get("stream") else (200, USAGE)
+        if self.path.endswith("/responses"):
+            usual = response_events("Hi.") if server.body.get("stream") else (200, response("Hi."))
+        server.path = self.path
         if isinstance(script := getattr(server, "script", usual), tuple):
             self.reply(*script)
             return

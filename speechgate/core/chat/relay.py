@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
@@ -116,34 +116,56 @@ class ChatCall:
         self._model, self._record = model, record
 
     async def whole(self, body: Json) -> Json:
+        return await self._whole(self._model.engine.complete, body)
+
+    def chunks(self, body: Json) -> AsyncGenerator[Json]:
+        """Stream the answer. The last chunk has the token usage, if the server reports it."""
+        options = (body.get("stream_options") or {}) | {"include_usage": True}
+        body = body | {"stream_options": options}
+        return self._stream(self._model.engine.stream, body, _read_chunk)
+
+    async def response(self, body: Json) -> Json:
+        """Like `whole`, for the Responses API."""
+        return await self._whole(self._model.engine.respond, body)
+
+    def response_events(self, body: Json) -> AsyncGenerator[Json]:
+        return self._stream(self._model.engine.stream_response, body, _read_event)
+
+    async def _whole(self, send: Callable[[Json], Awaitable[Json]], body: Json) -> Json:
         with self._record.stage("llm"):
-            reply = await self._model.engine.complete(body | {"model": self._model.name})
+            reply = await send(body | {"model": self._model.name})
         self._record_usage(reply.get("usage"), self._record.stages["llm"], 0)
         return reply | {"model": self._model.name}
 
-    async def chunks(self, body: Json) -> AsyncGenerator[Json]:
-        """Stream the answer. The last chunk has the token usage, if the server reports it."""
+    async def _stream(
+        self,
+        send: Callable[[Json], AsyncGenerator[Json]],
+        body: Json,
+        read: Callable[[Json], tuple[Json, bool]],
+    ) -> AsyncGenerator[Json]:
+        """`read` gives the part of an event that has the model and usage, and if it has a token."""
         record, name = self._record, self._model.name
-        options = (body.get("stream_options") or {}) | {"include_usage": True}
-        body = body | {"model": name, "stream": True, "stream_options": options}
-        usage, first, last = None, 0.0, 0.0
-        async with aclosing(self._model.engine.stream(body)) as chunks:
+        first = last = 0.0
+        async with aclosing(send(body | {"model": name, "stream": True})) as events:
             while True:
                 with record.stage("llm"):
-                    if (chunk := await anext(chunks, None)) is None:
+                    if (event := await anext(events, None)) is None:
                         break
-                usage = chunk.get("usage") or usage
-                if any(map(_has_token, chunk["choices"])):
+                reply, has_token = read(event)
+                reply["model"] = name
+                if has_token:
                     record.mark_output()
                     last = record.elapsed
                     first = record.measures.setdefault("time_to_first_token_s", last)
-                yield chunk | {"model": name}
-        self._record_usage(usage, last - first, 1)
+                # Usage is recorded at once, since a client may hang up on the event that has it.
+                self._record_usage(reply.get("usage"), last - first, 1)
+                yield event
 
     def _record_usage(self, usage: object, seconds: float, untimed: int) -> None:
         """`seconds` is the generation time, and `untimed` tokens arrived before it began."""
         given = usage if isinstance(usage, dict) else {}
-        prompt, completion = given.get("prompt_tokens"), given.get("completion_tokens")
+        prompt = given.get("prompt_tokens", given.get("input_tokens"))
+        completion = given.get("completion_tokens", given.get("output_tokens"))
         if not (isinstance(prompt, int) and isinstance(completion, int)):
             return
         record = self._record
@@ -152,6 +174,14 @@ class ChatCall:
         record.measures["total_tokens"] = record.tokens
         if completion > untimed and seconds > 0:
             record.measures["tokens_per_second"] = (completion - untimed) / seconds
+
+
+def _read_chunk(chunk: Json) -> tuple[Json, bool]:
+    return chunk, any(map(_has_token, chunk["choices"]))
+
+
+def _read_event(event: Json) -> tuple[Json, bool]:
+    return event.get("response", {}), bool(event.get("delta"))
 
 
 def _has_token(choice: Json) -> bool:

@@ -23,4 +23,12 @@ class ChatServer(ABC, Backend):
         """Yield chunks that each have a list of `choices`. Raises if the stream is cut short."""
 
     @abstractmethod
+    async def respond(self, body: Json) -> Json:
+        """Like `complete`, for the Responses API."""
+
+    @abstractmethod
+    def stream_response(self, body: Json) -> AsyncGenerator[Json]:
+        """Yield the Responses API's events. Raises if the response fails or is cut short."""
+
+    @abstractmethod
     async def close(self) -> None: ...

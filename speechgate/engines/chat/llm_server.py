@@ -17,6 +17,7 @@ _USAGE_TIMEOUT = 2
 """Seconds to wait for the usage and `[DONE]`, which follow the last finish reason."""
 _END_TIMEOUT = 0.05
 _CLIENT_ERRORS = {400, 413, 422}
+_LAST_EVENTS = {"response.completed", "response.incomplete"}
 
 
 class LlmServer(ChatServer):
@@ -73,19 +74,39 @@ class LlmServer(ChatServer):
                     break
                 started = True
                 if event == b"[DONE]":
-                    # Reading to the end of the reply lets the connection be reused.
-                    with suppress(httpx.HTTPError, TimeoutError):
-                        await asyncio.wait_for(anext(events, None), _END_TIMEOUT)
+                    await _read_to_end(events)
                     return
                 if event:
                     chunk = self._parse_completion(event)
                     ended = (each for each in chunk["choices"] if each.get("finish_reason"))
                     finished |= {str(each.get("index")) for each in ended}
                     yield chunk
-        if not started:
-            raise errors.UpstreamError(f"{self._name} did not answer with events. Check its url.")
         if not finished:
-            raise errors.UpstreamError(f"{self._name} ended its stream before the answer's end.")
+            raise self._cut_short(started)
+
+    async def respond(self, body: Json) -> Json:
+        async with self._request("POST", "responses", body) as reply:
+            response = self._parse_json(await reply.aread())
+        if not isinstance(response.get("output"), list):
+            raise errors.UpstreamError(f"{self._name} did not answer with a response.")
+        return response
+
+    async def stream_response(self, body: Json) -> AsyncGenerator[Json]:
+        started = False
+        async with (
+            self._request("POST", "responses", body) as reply,
+            aclosing(_data_fields(reply)) as events,
+        ):
+            async for data in events:
+                started = True
+                if data == b"[DONE]":
+                    break
+                if data:
+                    yield (event := self._parse_event(data))
+                    if event["type"] in _LAST_EVENTS:
+                        await _read_to_end(events)
+                        return
+        raise self._cut_short(started)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -106,7 +127,7 @@ class LlmServer(ChatServer):
         try:
             async with self._http.stream(method, path, **options) as reply:
                 if not reply.is_success:
-                    failure = self._status_error(reply.status_code, await reply.aread())
+                    failure = self._status_error(reply.status_code, path, await reply.aread())
                     if re.fullmatch(
                         r"[\w ,.:]+", wait := reply.headers.get("retry-after", ""), re.A
                     ):
@@ -125,12 +146,18 @@ class LlmServer(ChatServer):
         except httpx.HTTPError as error:
             raise errors.UpstreamError(f"{self._name} broke off its reply.") from error
 
-    def _status_error(self, status: int, body: bytes) -> errors.GatewayError:
+    def _cut_short(self, started: bool) -> errors.UpstreamError:
+        if started:
+            return errors.UpstreamError(f"{self._name} ended its stream before the answer's end.")
+        return errors.UpstreamError(f"{self._name} did not answer with events. Check its url.")
+
+    def _status_error(self, status: int, path: str, body: bytes) -> errors.GatewayError:
         if status in (401, 403):  # the server's message may quote the key, so it is left out
             return errors.UpstreamError(
                 f"{self._name} answered {status}. Set its api_key in the [[chat]] table."
             )
-        message = f"{self._name} answered {status}: {self._error_message(body)}"
+        route = f" for /{path}" if status in (404, 405) else ""  # not every server has every route
+        message = f"{self._name} answered {status}{route}: {self._error_message(body)}"
         if status == 429:
             return errors.OverloadedError(message)
         return (errors.InvalidRequestError if status in _CLIENT_ERRORS else errors.UpstreamError)(
@@ -166,6 +193,25 @@ class LlmServer(ChatServer):
         if not isinstance(choices, list) or not all(isinstance(each, dict) for each in choices):
             raise errors.UpstreamError(f"{self._name} did not answer with a chat completion.")
         return parsed
+
+    def _parse_event(self, data: bytes) -> Json:
+        event = self._parse_json(data)
+        # The type is written into the reply as a line of its own, so it must be a plain name.
+        named = isinstance(kind := event.get("type"), str) and re.fullmatch(r"[\w.:-]+", kind)
+        if not (named and isinstance(event.get("response", {}), dict)):
+            raise errors.UpstreamError(f"{self._name} did not answer with a response's events.")
+        if kind in ("error", "response.failed"):
+            cause = self._error_message(orjson.dumps(event.get("response", event)))
+            raise errors.UpstreamError(f"{self._name} failed: {cause}")
+        return event
+
+
+async def _read_to_end(events: AsyncGenerator[bytes]) -> None:
+    """Read what follows a complete answer, which lets the connection be reused."""
+    with suppress(httpx.HTTPError, TimeoutError):
+        async with asyncio.timeout(_END_TIMEOUT):
+            async for _ in events:
+                pass
 
 
 async def _data_fields(reply: httpx.Response) -> AsyncGenerator[bytes]:

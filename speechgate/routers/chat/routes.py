@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, answered by an LLM server, with audio in and out."""
+"""OpenAI's chat completions, with audio in and out, and its responses, from an LLM server."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -54,6 +54,15 @@ class ChatBody(JsonBody):
     audio: AudioOptions = AudioOptions()
 
 
+class ResponseBody(JsonBody):
+    """Every other field goes to the LLM server as it is."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: str | None = None
+    stream: bool = False
+
+
 @router.post("/v1/chat/completions", responses=ok_response(schemas.Completion, EVENT_STREAM))
 async def chat(
     body: ChatBody, gateway: GatewayDep, limits: LimitsDep, memory: MemoryDep, record: RecordDep
@@ -80,6 +89,20 @@ async def chat(
     if body.stream:
         return event_stream(_filter_usage(chunks, bool(body.stream_options.get("include_usage"))))
     return _json(await _collect(chunks))
+
+
+@router.post("/v1/responses", responses=ok_response(schemas.ModelResponse, EVENT_STREAM))
+async def responses(body: ResponseBody, gateway: GatewayDep, record: RecordDep) -> Response:
+    """Ask the configured LLM server through its own Responses API."""
+    answer, forwarded = await gateway.chat(record, body.model), body.model_extra or {}
+    if forwarded.get("background"):
+        raise InvalidRequestError(
+            "A background response could not be fetched later; leave 'background' out.",
+            param="background",
+        )
+    if body.stream:
+        return event_stream(answer.response_events(forwarded), named=True)
+    return _json(await answer.response(forwarded))
 
 
 def _json(reply: Json) -> Response:

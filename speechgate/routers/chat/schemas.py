@@ -1,4 +1,4 @@
-"""The chat completion's schema, for the OpenAPI document."""
+"""The replies' schemas, for the OpenAPI document."""
 
 from typing import Any
 
@@ -10,3 +10,10 @@ class Completion(BaseModel):
 
     model: str
     choices: list[dict[str, Any]]
+
+
+class ModelResponse(BaseModel):
+    """With whatever else the LLM server sends."""
+
+    model: str
+    output: list[Any]

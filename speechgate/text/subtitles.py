@@ -1,19 +1,38 @@
 """Builds SRT and WebVTT subtitles from word times."""
 
 import html
-import math
-import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from speechgate.text.words import Word, join, sentences
+import regex
 
-LINE_WIDTH = 42
-"""The width of a line in columns. A Chinese, Japanese or Korean character takes two."""
+from speechgate.text.line_breaks import divide, unbreakable
+from speechgate.text.words import PAUSE, Word, join, sentences
+
 MAX_SECONDS = 7.0
 _MIN_SECONDS = 1.0
 """A shorter cue stays up this long, if the next one leaves room."""
+_CUE_COST = 1.5
+"""Low enough that a long sentence takes one more cue if it then breaks at its commas."""
+_LINE_COST = 1000.0
+"""High enough that a cue always takes the fewest lines."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    max_line_length: int = 42
+    """The width of a line in columns. A Chinese, Japanese or Korean character takes two."""
+    max_lines: int = 2
+
+    def first_line_length(self, speaker: str | None) -> int:
+        """The room beside the speaker's label. However long that is, half a line is left."""
+        return max(self.max_line_length - _width(_label(speaker)), self.max_line_length // 2)
+
+
+_DEFAULT_LAYOUT = Layout()
 
 
 @dataclass(frozen=True)
@@ -21,35 +40,45 @@ class Cue:
     start: float
     end: float
     lines: Sequence[str]
+    speaker: str | None = None
 
 
-def make_cues(words: Sequence[Word], duration: float) -> list[Cue]:
-    """Every word, in cues of at most two lines and MAX_SECONDS that never overlap."""
-    pieces = [piece for word in words for piece in _split_wide_word(word)]
-    runs = [run for sentence in sentences(pieces) for run in _divide(sentence) if _text(run)]
+def make_cues(
+    words: Sequence[Word], duration: float, layout: Layout = _DEFAULT_LAYOUT
+) -> list[Cue]:
+    """Every word, in cues of one speaker that fit the layout and MAX_SECONDS, and never overlap."""
+    pieces = [piece for word in words for piece in _split_wide_word(word, layout)]
+    fitted = [
+        cue
+        for sentence in sentences(_bind(pieces, layout))
+        for cue in _sentence_cues(sentence, layout)
+        if any(cue.lines)
+    ]
     cues: list[Cue] = []
-    for index, run in enumerate(runs):
-        start = max(run[0].start, cues[-1].end if cues else 0)
-        following = runs[index + 1][0].start if index + 1 < len(runs) else duration
-        end = min(max(run[-1].end, start + _MIN_SECONDS), start + MAX_SECONDS, following)
-        cues.append(Cue(start, max(end, start + 0.01), _lines(run) or []))
+    for index, cue in enumerate(fitted):
+        start = max(cue.start, cues[-1].end if cues else 0)
+        following = fitted[index + 1].start if index + 1 < len(fitted) else duration
+        end = min(max(cue.end, start + _MIN_SECONDS), start + MAX_SECONDS, following)
+        cues.append(replace(cue, start=start, end=max(end, start + 0.002)))
     return cues
 
 
 def to_srt(cues: Sequence[Cue]) -> str:
     # SRT has no escapes, so what a player would take for markup is swapped for its look-alike.
     plain = str.maketrans("<>{}", "‹›｛｝")
+    texts = (_label(cue.speaker) + "\n".join(cue.lines) for cue in cues)
     return "".join(
-        f"{number}\n{_span(cue, ',')}\n" + "\n".join(cue.lines).translate(plain) + "\n\n"
-        for number, cue in enumerate(cues, 1)
+        f"{number}\n{_span(cue, ',')}\n{text.translate(plain)}\n\n"
+        for number, (cue, text) in enumerate(zip(cues, texts, strict=True), 1)
     )
 
 
 def to_vtt(cues: Sequence[Cue]) -> str:
-    return "WEBVTT\n\n" + "".join(
-        f"{_span(cue, '.')}\n" + html.escape("\n".join(cue.lines), quote=False) + "\n\n"
-        for cue in cues
-    )
+    def text(cue: Cue) -> str:
+        voice = f"<v {html.escape(_one_line(cue.speaker), quote=False)}>" if cue.speaker else ""
+        return voice + html.escape("\n".join(cue.lines), quote=False)
+
+    return "WEBVTT\n\n" + "".join(f"{_span(cue, '.')}\n{text(cue)}\n\n" for cue in cues)
 
 
 def _span(cue: Cue, point: str) -> str:
@@ -60,57 +89,78 @@ def _span(cue: Cue, point: str) -> str:
     return f"{stamp(cue.start)} --> {stamp(cue.end)}"
 
 
-def _text(words: Sequence[Word]) -> str:
-    return re.sub(r"\s+", " ", join(words)).strip()
+def _label(speaker: str | None) -> str:
+    return f"{_one_line(speaker)}: " if speaker else ""
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _width(text: str) -> int:
     return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
 
 
-def _split_wide_word(word: Word) -> Iterator[Word]:
+def _split_wide_word(word: Word, layout: Layout) -> Iterator[Word]:
     """The word, in pieces if it is wider than a line."""
-    if _width(word.text.strip()) <= LINE_WIDTH:
+    if _width(word.text.strip()) <= layout.max_line_length:
         yield word
         return
-    size = LINE_WIDTH // 2
-    count = math.ceil(len(word.text) / size)
-    step = (word.end - word.start) / count
-    for index in range(count):
+    texts = regex.findall(rf"\s*\X{{1,{layout.max_line_length // 2}}}", word.text)
+    step = (word.end - word.start) / len(texts)
+    for index, text in enumerate(texts):
         start = word.start + index * step
-        yield Word(word.text[index * size : (index + 1) * size], start, start + step)
+        yield replace(word, text=text, start=start, end=start + step)
 
 
-def _divide(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
-    """Split words into runs that each fit a cue. Each cut is the best break within the next two
-    cues' worth of words.
+def _bind(words: Sequence[Word], layout: Layout) -> list[Word]:
+    """Make one word of those that belong on one line, as far as they fit it.
+
+    This goes backwards, so that a number too long for a line keeps its end with its unit.
     """
-    while not _fits(words):
-        reach = next(end for end in range(2, len(words) + 1) if not _fits(words[:end]))
-        span = min(len(words), 2 * (reach - 1))
-        cut = max(range(1, reach), key=lambda at: _break_score(words[:span], at))
-        yield words[:cut]
-        words = words[cut:]
-    yield words
+    bound = [*words[-1:]]
+    for word, is_bound in reversed([*zip(words, unbreakable(words), strict=False)]):
+        after = bound[-1]
+        pause = after.start - word.end
+        # A short hesitation before a sentence's last word would otherwise leave that word alone.
+        is_stranded = pause >= PAUSE and after.ends_sentence and not word.ends_sentence
+        if (
+            (is_bound or is_stranded)
+            and pause < 2 * PAUSE
+            and word.speaker == after.speaker
+            and after.text.count("\n") < 2
+            and after.end - word.start <= MAX_SECONDS
+            and _width(_one_line(word.text + after.text)) <= layout.first_line_length(word.speaker)
+        ):
+            bound[-1] = replace(word, text=word.text + after.text, end=after.end)
+        else:
+            bound.append(word)
+    return bound[::-1]
 
 
-def _fits(words: Sequence[Word]) -> bool:
-    if len(words) == 1:
-        return True
-    return words[-1].end - words[0].start <= MAX_SECONDS and _lines(words) is not None
+def _sentence_cues(words: Sequence[Word], layout: Layout) -> Iterator[Cue]:
+    speaker = words[0].speaker
+    first_ends = _line_ends(words, layout.first_line_length(speaker))
+    line_ends = _line_ends(words, layout.max_line_length)
+    times = [*accumulate((word.end for word in words), max)]
+
+    def cue_end(start: int) -> int:
+        end = first_ends[start]
+        for _ in range(layout.max_lines - 1):
+            end = line_ends[end] if end < len(words) else end
+        return min(end, bisect_right(times, words[start].start + MAX_SECONDS, start + 1))
+
+    for part in divide(words, [*map(cue_end, range(len(words)))], _CUE_COST):
+        run, ends = words[part], [first_ends[part.start], *line_ends[part][1:]]
+        reach = [min(end, part.stop) - part.start for end in ends]
+        lines = [_one_line(join(run[line])) for line in divide(run, reach, _LINE_COST)]
+        yield Cue(run[0].start, run[-1].end, [*filter(None, lines)], speaker)
 
 
-def _lines(words: Sequence[Word]) -> list[str] | None:
-    if _width(_text(words)) <= LINE_WIDTH:
-        return [_text(words)]
-    halves = {at: [_text(words[:at]), _text(words[at:])] for at in range(1, len(words))}
-    fitting = [at for at, lines in halves.items() if max(map(_width, lines)) <= LINE_WIDTH]
-    return halves[max(fitting, key=lambda at: _break_score(words, at))] if fitting else None
-
-
-def _break_score(words: Sequence[Word], at: int) -> float:
-    """Punctuation and pauses are good places to break, and so is the middle."""
-    before, after = words[at - 1], words[at]
-    imbalance = abs(1 - 2 * len(join(words[:at])) / len(join(words)))
-    ending = "\u3041" <= after.text[:1] <= "\u309f"  # hiragana mostly finish the word before them
-    return 0.6 * (before.ends_clause - ending) + min(after.start - before.end, 0.5) - imbalance
+def _line_ends(words: Sequence[Word], length: int) -> list[int]:
+    """For each word, the index at which a full line that starts with it ends."""
+    rights = [*accumulate(_width(regex.sub(r"\s+", " ", word.text)) for word in words)]
+    return [
+        bisect_right(rights, right - _width(_one_line(word.text)) + length, index + 1)
+        for index, (word, right) in enumerate(zip(words, rights, strict=True))
+    ]

@@ -1,0 +1,116 @@
+"""The alignment route: word times or subtitles for a text that the caller already has."""
+
+import asyncio
+import json
+import math
+import re
+from typing import Annotated, Literal
+
+import orjson
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+from starlette.datastructures import UploadFile
+
+from speechgate.audio.reader import Recording
+from speechgate.core.errors import InvalidRequestError
+from speechgate.core.stt.alignment import MAX_CHARACTERS, text_too_long
+from speechgate.routers.http.dependencies import GatewayDep, RecordDep
+from speechgate.routers.http.json_body import validated
+from speechgate.routers.http.schemas import ok_response
+from speechgate.routers.http.uploads import documented_form, upload
+from speechgate.routers.transcription.schemas import Seconds, Timed
+from speechgate.text.alignment import Alignment
+from speechgate.text.languages import NAMES
+from speechgate.text.subtitles import Layout, make_cues, to_srt, to_vtt
+from speechgate.text.words import join
+
+_UNSET = ("", "null", "undefined")
+"""What hand-written clients send for a field that they have no value for."""
+
+
+class AlignmentForm(BaseModel):
+    text: str
+    model: str | None = None
+    language: str = ""
+    response_format: Literal["verbose_json", "srt", "vtt"] = "verbose_json"
+    track: Annotated[int, Field(ge=0)] | None = None
+    max_line_length: Annotated[int, Field(ge=10, le=200)] = Layout.max_line_length
+    max_lines: Annotated[int, Field(ge=1, le=10)] = Layout.max_lines
+
+
+class AlignedWord(Timed):
+    word: str
+    probability: float
+
+
+class Passage(Timed):
+    text: str
+
+
+class AlignedText(BaseModel):
+    task: Literal["align"]
+    language: str
+    duration: float
+    text: str
+    words: list[AlignedWord]
+    unmatched: list[Passage]
+    usage: Seconds
+
+
+router = APIRouter(tags=["Audio"], responses=ok_response(AlignedText, "text/plain", "text/vtt"))
+
+
+@router.post("/v1/audio/alignments", openapi_extra=documented_form("file", AlignmentForm))
+async def alignment(request: Request, gateway: GatewayDep, record: RecordDep) -> Response:
+    """Find when each word of a text is said in an audio or video file."""
+    async with upload(request, "file") as (file, parts):
+        fields = {name: part for name, part in parts.items() if part not in _UNSET}
+        if "text" in parts:
+            fields["text"] = await _read_text(parts["text"])
+        form = validated(fields, AlignmentForm)
+        recording = Recording(file, track=form.track)
+        aligned = await gateway.align(record, form.model, recording, form.text, form.language)
+    return await asyncio.to_thread(_render, aligned, form)
+
+
+async def _read_text(part: str | UploadFile) -> str:
+    if isinstance(part, UploadFile):
+        if (part.size or 0) > 4 * MAX_CHARACTERS:
+            raise text_too_long()
+        data = await part.read()
+        try:
+            part = data.decode(json.detect_encoding(data))
+        except UnicodeError:
+            raise InvalidRequestError(
+                "'text' is not a text file in UTF-8 or UTF-16. Save it as UTF-8.", param="text"
+            ) from None
+    return re.sub("\r\n?", "\n", part.removeprefix("\ufeff")).strip()
+
+
+def _render(aligned: Alignment, form: AlignmentForm) -> Response:
+    if form.response_format != "verbose_json":
+        layout = Layout(form.max_line_length, form.max_lines)
+        cues = make_cues(aligned.words, aligned.duration, layout)
+        if form.response_format == "srt":
+            return Response(to_srt(cues), media_type="text/plain")
+        return Response(to_vtt(cues), media_type="text/vtt")
+    reply = {
+        "task": "align",
+        "language": NAMES.get(aligned.language, aligned.language or "unknown"),
+        "duration": round(aligned.duration, 3),
+        "text": form.text,
+        "words": [
+            {"word": word.text.strip(), **_times(word.start, word.end), "probability": round(p, 3)}
+            for word, p in zip(aligned.words, aligned.probabilities, strict=True)
+        ],
+        "unmatched": [
+            {"text": join(run).strip(), **_times(run[0].start, run[-1].end)}
+            for run in aligned.unmatched
+        ],
+        "usage": {"type": "duration", "seconds": math.ceil(aligned.duration)},
+    }
+    return Response(orjson.dumps(reply), media_type="application/json")
+
+
+def _times(start: float, end: float) -> dict[str, float]:
+    return {"start": round(start, 3), "end": round(end, 3)}

@@ -1,0 +1,128 @@
+"""Gives the words of a written text the times of the words that a recognizer heard."""
+
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby, pairwise
+
+import regex
+
+from speechgate.text.chinese import CHINESE, in_script
+from speechgate.text.english import spell_out
+from speechgate.text.letter_matching import Letters, pair_letters
+from speechgate.text.numbers import spell_digits
+from speechgate.text.words import UNSPACED_LETTER, Word, spread
+
+# In a script without spaces, each character is a word, and keeps the punctuation around it.
+_OPENER = r"[\p{Ps}\p{Pi}]"
+_WORD = regex.compile(
+    rf"\s*+(?:{_OPENER}*+(?={UNSPACED_LETTER})\X(?:(?!{_OPENER})\p{{P}})*"
+    rf"|(?:(?!{_OPENER}{{0,3}}{UNSPACED_LETTER})\S)+|\S)"
+)
+_MAX_SPELT_CHARACTERS = 40
+"""A longer word is compared as it is written, because spelling it out could take very long."""
+_BREAK_SECONDS = 0.25
+"""A pause this long is a likely place for a passage to be missing."""
+_LETTER_SECONDS = 0.1
+"""The slowest pace that is given to words that were not heard."""
+_MIN_UNMATCHED_WORDS = 3
+"""Fewer heard words that the text lacks are more likely the recognizer's own error."""
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    words: list[Word]
+    """They concatenate to the text. Their times are in order, and never overlap."""
+    probabilities: list[float]
+    """For each word, the share of its letters that were heard at its place."""
+    unmatched: list[list[Word]]
+    """The passages that were heard, but are not in the text."""
+    language: str
+    duration: float
+
+
+def align(text: str, heard: Sequence[Word], language: str, duration: float) -> Alignment:
+    texts = _WORD.findall(text.rstrip())
+    spoken = cache(partial(_as_spoken, language=language))
+    keys = [*map(spoken, texts)]
+    breaks = [_is_break(*pair) for pair in pairwise([*texts, "\n"])]
+    pauses = [
+        word.ends_sentence or after.start - word.end >= _BREAK_SECONDS
+        for word, after in pairwise([*heard, *heard[-1:]])
+    ]
+    written, said = Letters(keys, breaks), Letters([spoken(word.text) for word in heard], pauses)
+
+    # For each heard word, how many of its letters belong to each written word.
+    shares: dict[int, Counter[int]] = defaultdict(Counter)
+    same = Counter[int]()
+    for i, j in pair_letters(written, said):
+        shares[int(said.owners[j])][index := int(written.owners[i])] += 1
+        same[index] += written.text[i] == said.text[j]
+    unmatched = [[heard[at] for at in run] for run in _runs_outside(shares, len(heard))]
+
+    spans = _heard_spans(shares, heard)
+    for run in _runs_outside(spans, len(texts)):
+        before, after = spans.get(run[0] - 1), spans.get(run[-1] + 1)
+        room = _speech_within(before[1] if before else 0, after[0] if after else duration, heard)
+        opens_phrase = after and (not before or (breaks[run[0] - 1] and not breaks[run[-1]]))
+        times = _unheard_spans([len(keys[index]) for index in run], room, bool(opens_phrase))
+        spans.update(zip(run, times, strict=True))
+
+    words: list[Word] = []
+    probabilities: list[float] = []
+    for index, (word, key) in enumerate(zip(texts, keys, strict=True)):
+        start = min(max(spans[index][0], words[-1].end if words else 0), duration)
+        words.append(Word(word, start, min(max(spans[index][1], start), duration)))
+        # A sign that stands alone has no sound, so it is as certain as the word before it.
+        certainty = probabilities[-1] if probabilities else 1.0
+        probabilities.append(same[index] / len(key) if key else certainty)
+    passages = [run for run in unmatched if len(run) >= _MIN_UNMATCHED_WORDS]
+    return Alignment(words, probabilities, passages, language, duration)
+
+
+def _as_spoken(word: str, language: str) -> str:
+    """The word's plain letters, with numbers and abbreviations spelt out."""
+    word = unicodedata.normalize("NFKC", word.strip()[:1000])
+    if language in CHINESE:
+        word = in_script(word, "simplified")
+    elif not word.isalpha() and len(word) <= _MAX_SPELT_CHARACTERS:
+        word = spell_out(word.lower()) if language == "en" else spell_digits(word, language)
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", word.casefold())))
+
+
+def _is_break(word: str, after: str) -> bool:
+    return "\n" in after or unicodedata.category(word[-1]).startswith("P")
+
+
+def _heard_spans(shares: dict[int, Counter[int]], heard: Sequence[Word]) -> dict[int, Span]:
+    """Share each heard word's time among the written words that have letters paired with it."""
+    spans: dict[int, Span] = {}
+    for source, letters in shares.items():
+        times = spread([*letters.values()], heard[source].start, heard[source].end)
+        for index, (start, end) in zip(letters, times, strict=True):
+            spans[index] = spans.get(index, (start, end))[0], end
+    return spans
+
+
+def _runs_outside(paired: Container[int], count: int) -> list[list[int]]:
+    return [[*run] for inside, run in groupby(range(count), paired.__contains__) if not inside]
+
+
+def _speech_within(start: float, end: float, heard: Sequence[Word]) -> Span:
+    """The span without the silence at its ends, or all of it if nothing was heard in it."""
+    first = bisect_left(heard, start, key=lambda word: word.start)
+    last = bisect_right(heard, end, key=lambda word: word.end) - 1
+    return (heard[first].start, heard[last].end) if first <= last else (start, max(start, end))
+
+
+def _unheard_spans(sizes: Sequence[int], room: Span, opens_phrase: bool) -> Iterator[Span]:
+    """Words are squeezed into the room. If it is ample, they keep to the rest of their phrase."""
+    (start, end), seconds = room, _LETTER_SECONDS * sum(sizes)
+    if opens_phrase:
+        return spread(sizes, max(start, end - seconds), end)
+    return spread(sizes, start, min(end, start + seconds))

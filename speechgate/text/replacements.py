@@ -1,0 +1,92 @@
+"""Corrects the names that a recognizer misspells, in text and in timed words."""
+
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
+
+import regex
+
+from speechgate.text.words import UNSPACED_LETTER, Word, join, spread
+
+# Names are compared term by term, so the spaces and hyphens between terms do not matter.
+# A term is a word, a sign, or one character of a script without spaces. "Don't" is not "Don".
+_TERM = regex.compile(rf"(?:(?!{UNSPACED_LETTER})\w)+(?:['’]t\b)?|(?![\s-])\X")
+
+
+class Match(NamedTuple):
+    start: int
+    end: int
+    replacement: str | None
+    """None where the text ends in what may be the beginning of a name."""
+
+
+class Replacements:
+    """Replaces whole words in any letter case. The earliest name wins, and then the longest."""
+
+    def __init__(self, table: Mapping[str, str]) -> None:
+        self._names = {tuple(map(_key, _TERM.findall(old))): new for old, new in table.items()}
+        self._beginnings = {name[:end] for name in self._names for end in range(1, len(name))}
+
+    def correct(self, text: str) -> str:
+        for start, end, replacement in reversed([*self._matches(text)]):
+            text = f"{text[:start]}{replacement}{text[end:]}"
+        return text
+
+    def correct_words(self, words: Sequence[Word]) -> list[Word]:
+        """A name keeps its time, and so does each of its words if their number stays the same."""
+        corrected = [*words]
+        offsets = [0, *accumulate(len(word.text) for word in words)]
+        for start, end, replacement in reversed([*self._matches(join(words))]):
+            first, last = bisect_right(offsets, start) - 1, bisect_left(offsets, end)
+            text, offset = join(old := corrected[first:last]), offsets[first]
+            text = f"{text[: start - offset]}{replacement}{text[end - offset :]}"
+            corrected[first:last] = _respelt(old, regex.findall(r"\s*\S+", text))
+        return corrected
+
+    def settled(self, text: str) -> int:
+        """How many characters of a growing text are corrected the same way whatever follows."""
+        for match in self._matches(text, growing=True):
+            if match.replacement is None:
+                return len(text[: match.start].rstrip())
+        return len(text)
+
+    def crosses(self, before: str, after: str) -> bool:
+        """Whether a name, or the beginning of one, runs from one text into the next."""
+        matches = self._matches(before + after, growing=True)
+        return any(match.start < len(before) < match.end for match in matches)
+
+    def _matches(self, text: str, growing: bool = False) -> Iterator[Match]:
+        terms = [*_TERM.finditer(text)] if self._names else []
+        keys = tuple(_key(term[0]) for term in terms)
+        start = 0
+        while start < len(keys):
+            end = start + 1
+            while end < len(keys) and keys[start:end] in self._beginnings:
+                end += 1
+            if growing and keys[start:end] in self._beginnings:
+                yield Match(terms[start].start(), len(text), None)
+                return
+            while end > start and keys[start:end] not in self._names:
+                end -= 1
+            if end > start:
+                name = self._names[keys[start:end]]
+                yield Match(terms[start].start(), terms[end - 1].end(), name)
+            start = max(end, start + 1)
+
+
+def _key(term: str) -> str:
+    return unicodedata.normalize("NFKC", term).casefold().replace("’", "'")
+
+
+def _respelt(old: Sequence[Word], texts: Sequence[str]) -> list[Word]:
+    if len(texts) == len(old):
+        return [replace(word, text=text) for word, text in zip(old, texts, strict=True)]
+    tokens = [token for word in old for token in word.tokens]
+    times = spread([*map(len, texts)], old[0].start, old[-1].end)
+    return [
+        Word(text, start, end, () if index else tokens, old[0].speaker)
+        for index, (text, (start, end)) in enumerate(zip(texts, times, strict=True))
+    ]

@@ -7,6 +7,7 @@ from speechgate.app.bench import command as bench
 from speechgate.app.cli.parser import build_parser
 from speechgate.app.config import libraries, logs
 from speechgate.app.config.sources import load_settings
+from speechgate.app.transcribe import command as transcribe
 from speechgate.core.errors import StartupError
 
 
@@ -20,6 +21,8 @@ def main() -> None:
             sys.exit(bench.run(arguments))
         settings = load_settings(vars(arguments), os.environ)
         logs.configure(settings.log_format)
+        if arguments.command == "transcribe":
+            sys.exit(transcribe.run(arguments, settings))
         if arguments.command == "serve":
             from speechgate.app.serving.server import serve
 

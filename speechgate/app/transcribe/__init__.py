@@ -1,0 +1,1 @@
+"""`speechgate transcribe`: from files and folders to transcripts beside them."""

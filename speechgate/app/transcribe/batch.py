@@ -1,0 +1,153 @@
+"""Transcribes many recordings at once, shows the progress, and reports each one's outcome."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from speechgate.app.transcribe import outputs
+from speechgate.app.transcribe.outputs import Event
+from speechgate.app.transcribe.recordings import Search, stated_seconds
+from speechgate.core.concurrency import cancel_all
+from speechgate.core.errors import GatewayError, StartupError
+
+_OPEN_SECONDS = 600
+"""Beyond two files, more are opened only up to this much audio. Long files fill the engine by
+themselves, and all that is open is lost when the command is interrupted.
+"""
+_SHARED_FIELDS = ("model", "language", "prompt", "num_speakers", "max_line_length", "max_lines")
+"""An error in one of these would be the same for every file, so it stops the command."""
+_BAR = "{percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s of audio [{elapsed}<{remaining}{postfix}]"
+
+
+class Transcriber(Protocol):
+    """Answers a streamed transcription request, in this process or on a server."""
+
+    jobs: int
+    """How many short files at once keep its engine busy."""
+
+    def running(self) -> AbstractAsyncContextManager[object]: ...
+
+    def events(self, file: BinaryIO) -> AsyncGenerator[Event]: ...
+
+
+class Batch:
+    def __init__(
+        self, search: Search, formats: Sequence[str], out: Path | None, overwrite: bool
+    ) -> None:
+        self.todo: dict[Path, list[Path]] = {}
+        """Each recording that has work left, and the files to write for it."""
+        self._overwrite, self._other_files = overwrite, search.other_files
+        self._counts: Counter[str] = Counter()
+        for path, error in search.unreadable.items():
+            self._fail(path, error)
+        for path, stem in search.destinations(out).items():
+            wanted = [Path(f"{stem}.{format}") for format in dict.fromkeys(formats)]
+            if missing := [each for each in wanted if overwrite or not os.path.lexists(each)]:
+                self.todo[path] = missing
+            else:
+                self._counts["skipped"] += 1
+        if not self.todo and not self._counts:
+            raise StartupError("No audio or video files were found.")
+
+    async def run(self, transcriber: Transcriber, jobs: int | None) -> None:
+        lengths = {path: stated_seconds(path) or 0 for path in self.todo}
+        tasks: dict[asyncio.Task[None], float] = {}
+
+        def is_full(more: float) -> bool:
+            enough_audio = len(tasks) >= 2 and sum(tasks.values()) + more > _OPEN_SECONDS
+            return enough_audio or len(tasks) >= (jobs or transcriber.jobs)
+
+        async def finish_one() -> None:
+            finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            del tasks[task := finished.pop()]
+            task.result()
+
+        # The total starts above zero, because tqdm takes zero to mean that it is unknown.
+        bar = tqdm(total=sum(lengths.values()) + 0.01, bar_format=_BAR, smoothing=0, disable=None)
+        async with transcriber.running():
+            with bar, logging_redirect_tqdm():
+                try:
+                    for path, seconds in lengths.items():
+                        while is_full(seconds):
+                            await finish_one()
+                        work = self._process(transcriber, path, seconds, bar)
+                        tasks[asyncio.create_task(work)] = seconds
+                    while tasks:
+                        await finish_one()
+                finally:
+                    cancel_all(tasks)
+                    await asyncio.gather(*tasks, return_exceptions=True)
+
+    def finish(self) -> int:
+        """Print the summary, and return the exit status."""
+        written, skipped, failed = (self._counts[each] for each in ("written", "skipped", "failed"))
+        parts = (
+            (True, f"{written} transcribed"),
+            (skipped, f"{skipped} skipped as already done (--overwrite does them again)"),
+            (failed, f"{failed} failed"),
+            (self._other_files, f"{self._other_files} ignored as not audio"),
+        )
+        print(", ".join(text for shown, text in parts if shown), file=sys.stderr)
+        return 1 if failed else 0
+
+    async def _process(
+        self, transcriber: Transcriber, path: Path, seconds: float, bar: tqdm
+    ) -> None:
+        reached, done = 0.0, None
+        try:
+            _prepare_folder(self.todo[path][0].parent)
+            with path.open("rb") as file:
+                async with aclosing(transcriber.events(file)) as events:
+                    async for event in events:
+                        if event["type"] == "transcript.text.done":
+                            done = event
+                        elif event["type"] == "transcript.progress" and event["seconds"] > reached:
+                            # A header may give too short a length, or none.
+                            bar.total += max(0, event["seconds"] - max(seconds, reached))
+                            bar.update(event["seconds"] - reached)
+                            reached = event["seconds"]
+            if done is None:
+                raise GatewayError("The server's reply ended before the transcript did.")
+            for output in self.todo[path]:
+                await asyncio.to_thread(outputs.write, output, done, self._overwrite)
+                tqdm.write(_printable(str(output)))
+                sys.stdout.flush()
+            self._counts["written"] += 1
+        except StartupError:
+            raise
+        except Exception as error:
+            if isinstance(error, GatewayError) and error.param in _SHARED_FIELDS:
+                raise StartupError(_printable(str(error))) from None
+            self._fail(path, error)
+        bar.update(max(0, seconds - reached))
+
+    def _fail(self, path: Path, error: Exception) -> None:
+        if isinstance(error, OSError | GatewayError):
+            reason = getattr(error, "strerror", None) or str(error).removeprefix("'file' ")
+        else:
+            reason = f"{type(error).__name__}: {error}"
+        tqdm.write(_printable(f"speechgate: {path}: {reason}"), sys.stderr)
+        self._counts["failed"] += 1
+
+
+def _prepare_folder(folder: Path) -> None:
+    """Raise before the work, and not after it, if its results could not be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OSError(f"Cannot write to {folder}: {error.strerror}. Use --out.") from None
+
+
+def _printable(text: str) -> str:
+    """Escape what a terminal would obey or could not show, as a file's name may hold anything."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

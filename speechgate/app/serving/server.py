@@ -27,6 +27,9 @@ from speechgate.engines.runtime.cores import usable_cores
 
 log = logging.getLogger(__name__)
 
+_FLUSH_SECONDS = 2
+"""How long shutdown waits for the last replies to be read, once every request has ended."""
+
 
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings, core: Core, tls: TlsFiles | None = None) -> None:
@@ -44,7 +47,7 @@ class Server(uvicorn.Server):
             ws_max_size=settings.max_json_bytes,
             ws_ping_timeout=settings.stall_seconds,
             ws_per_message_deflate=False,  # it would compress audio on the event loop
-            timeout_graceful_shutdown=2,  # requests have ended by then; this flushes replies
+            timeout_graceful_shutdown=_FLUSH_SECONDS,
         )
         super().__init__(config)
         self._settings, self._core, self._tls = settings, core, tls
@@ -74,7 +77,14 @@ class Server(uvicorn.Server):
             if time.monotonic() > deadline:
                 registry.stop_all("The server shut down before this finished. Send it again.")
             await asyncio.sleep(0.05)
+        if self._tls:
+            asyncio.get_running_loop().call_later(_FLUSH_SECONDS - 0.5, self._abort_connections)
         await super().shutdown(sockets)
+
+    def _abort_connections(self) -> None:
+        """An idle client does not confirm a TLS close, and uvicorn would log a timeout error."""
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self._core.registry.active and self.should_exit and sig == signal.SIGINT:

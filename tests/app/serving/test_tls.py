@@ -76,6 +76,15 @@ def test_the_containers_health_check_works_with_and_without_tls(secure, server):
     assert not is_healthy(free_port())
 
 
+def test_an_idle_connection_does_not_spoil_the_shutdown(secure, trust):
+    """This stops the server, so it is the last test to use it."""
+    with httpx.Client(base_url=secure.url, verify=trust, trust_env=False) as http:
+        assert http.get("/health").is_success
+        secure.process.terminate()
+        assert secure.process.wait(60) == 0
+    assert "ERROR" not in secure.log
+
+
 def test_one_file_may_hold_both(files):
     both = files / "both.pem"
     assert tls_files(Settings(tls_cert=str(both), tls_key=str(both))) == (both, both)

@@ -42,6 +42,18 @@ def test_text_is_answered_plain_and_streamed_and_counted(gateway, sdk):
     assert gateway.metric("chat_tokens_per_second_count", model=MODEL) == 2
 
 
+def test_a_response_is_relayed_plain_and_streamed_and_counted(gateway, sdk):
+    before = gateway.metric("chat_tokens_total", kind="prompt")
+    asked = {"model": "gpt-5", "input": QUESTION, "max_output_tokens": 20, "temperature": 0}
+    plain = sdk.responses.create(**asked)
+    events = list(sdk.responses.create(stream=True, **asked))
+    assert "Paris" in plain.output_text
+    assert "Paris" in "".join(e.delta for e in events if e.type == "response.output_text.delta")
+    assert plain.model == events[-1].response.model == MODEL
+    counted = gateway.metric("chat_tokens_total", kind="prompt") - before
+    assert counted == 2 * plain.usage.input_tokens
+
+
 def test_a_spoken_question_gets_a_spoken_answer(sdk):
     audio = {"data": base64.b64encode(stock_speech(QUESTION)).decode(), "format": "wav"}
     chunks = sdk.chat.completions.create(

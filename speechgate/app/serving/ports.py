@@ -46,7 +46,7 @@ async def _grpc(
         try:
             server.add_secure_port(endpoint, grpc.ssl_server_credentials([pair]))
         except RuntimeError:
-            raise StartupError(f"gRPC cannot use {tls.key}. Use an RSA or a P-256 key.") from None
+            raise StartupError(f"gRPC cannot use {tls.key}. Use an RSA or ECDSA key.") from None
     else:
         server.add_insecure_port(endpoint)
     await server.start()

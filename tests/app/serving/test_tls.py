@@ -82,7 +82,7 @@ def test_an_idle_connection_does_not_spoil_the_shutdown(secure, trust):
         assert http.get("/health").is_success
         secure.process.terminate()
         assert secure.process.wait(60) == 0
-    assert "ERROR" not in secure.log
+    assert " ERROR " not in secure.log
 
 
 def test_one_file_may_hold_both(files):

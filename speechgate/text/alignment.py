@@ -3,7 +3,7 @@
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby, pairwise
@@ -68,10 +68,11 @@ def align(text: str, heard: Sequence[Word], language: str, duration: float) -> A
     spans = _heard_spans(shares, heard)
     for run in _runs_outside(spans, len(texts)):
         before, after = spans.get(run[0] - 1), spans.get(run[-1] + 1)
-        room = _speech_within(before[1] if before else 0, after[0] if after else duration, heard)
+        room = before[1] if before else 0, after[0] if after else duration
         opens_phrase = after and (not before or (breaks[run[0] - 1] and not breaks[run[-1]]))
-        times = _unheard_spans([len(keys[index]) for index in run], room, bool(opens_phrase))
-        spans.update(zip(run, times, strict=True))
+        sizes = [len(keys[index]) for index in run]
+        span = _unheard_span(room, sum(sizes), bool(opens_phrase), heard)
+        spans.update(zip(run, spread(sizes, *span), strict=True))
 
     words: list[Word] = []
     probabilities: list[float] = []
@@ -113,16 +114,16 @@ def _runs_outside(paired: Container[int], count: int) -> list[list[int]]:
     return [[*run] for inside, run in groupby(range(count), paired.__contains__) if not inside]
 
 
+def _unheard_span(room: Span, letters: int, opens_phrase: bool, heard: Sequence[Word]) -> Span:
+    """Where words that were not heard lie. In ample room they keep to the rest of their phrase."""
+    (start, end), seconds = _speech_within(*room, heard), _LETTER_SECONDS * letters
+    if opens_phrase:
+        return _speech_within(max(start, end - seconds), end, heard)
+    return _speech_within(start, min(end, start + seconds), heard)
+
+
 def _speech_within(start: float, end: float, heard: Sequence[Word]) -> Span:
     """The span without the silence at its ends, or all of it if nothing was heard in it."""
     first = bisect_left(heard, start, key=lambda word: word.start)
     last = bisect_right(heard, end, key=lambda word: word.end) - 1
     return (heard[first].start, heard[last].end) if first <= last else (start, max(start, end))
-
-
-def _unheard_spans(sizes: Sequence[int], room: Span, opens_phrase: bool) -> Iterator[Span]:
-    """Words are squeezed into the room. If it is ample, they keep to the rest of their phrase."""
-    (start, end), seconds = room, _LETTER_SECONDS * sum(sizes)
-    if opens_phrase:
-        return spread(sizes, max(start, end - seconds), end)
-    return spread(sizes, start, min(end, start + seconds))

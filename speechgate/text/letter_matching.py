@@ -21,7 +21,7 @@ _MAX_LETTERS = 2000
 """The most letters of each text in one edit distance. A longer stretch loses its middle."""
 
 # Scores. Unrelated texts score below zero, so a long disagreement is cheaper to jump than to pair.
-_SAME, _DIFFERENT, _UNPAIRED, _BOTH_START_WORDS, _JUMP = 4, -2, -3, 2, -24
+_SAME, _DIFFERENT, _UNPAIRED, _SAME_EDGE, _JUMP = 4, -2, -3, 1, -24
 # What each end of a jump adds in each text. A passage that is left out is mostly whole sentences.
 _AT_BREAK, _BETWEEN_WORDS, _INSIDE_WORD = 0, -8, -16
 
@@ -107,8 +107,9 @@ def _edit_pairs(
     row_ends, column_ends = written.jump_scores[rows], heard.jump_scores[columns]
     same = written.codes[rows[:-1], None] == heard.codes[columns[:-1]]
     paired = np.where(same, np.int16(_SAME), np.int16(_DIFFERENT))
-    word_starts = np.ix_(row_ends[:-1] > _INSIDE_WORD, column_ends[:-1] > _INSIDE_WORD)
-    paired[word_starts] += _BOTH_START_WORDS
+    for side in slice(-1), slice(1, None):  # two letters that both start, or both end, a word
+        at_edge = np.ix_(row_ends[side] > _INSIDE_WORD, column_ends[side] > _INSIDE_WORD)
+        paired[at_edge] += _SAME_EDGE
     # With this subtracted, a running maximum finds the best run of unpaired letters in a row.
     ramp = _UNPAIRED * np.arange(len(columns))
     scores = np.empty((len(rows), len(columns)), np.int16)

@@ -1,15 +1,17 @@
-"""Chooses where subtitles break, by rules that need no knowledge of the text's language."""
+"""Chooses where subtitles break, without being told the text's language."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate, pairwise
 
+import budoux
 import numpy as np
 import regex
 from num2words import CONVERTER_CLASSES, num2words
 
-from speechgate.text.words import UNSPACED_LETTER, Word, join
+from speechgate.text.chinese import in_script
+from speechgate.text.words import Word, join
 
 _HAN_NUMERAL = "[〇零一二三四五六七八九十百千万萬亿億两兩]"
 _NO_BREAK = regex.compile(
@@ -17,11 +19,9 @@ _NO_BREAK = regex.compile(
     # After a number, since whatever follows may be its unit, and after the number's sign.
     (?<=\d|\p{{No}}|{_HAN_NUMERAL}|\d\s?°) | (?<=[\p{{Sc}}#№§±−]|\b(?:No|Nr|pp?)\.|百分之?)\s?\d
     | (?<=\d[.,:])\d
-    # Inside a unit of several words. Without spaces, a unit's end can only be estimated.
+    # Inside a unit of several words.
     | (?<=\d\s(?:per|pour|por|square|cubic|degrees|degrés|grados|graus|gradi|Grad))
-    | (?<=(?:\d|{_HAN_NUMERAL})\s?\p{{Han}}{{1,3}})\p{{Han}}
-    | (?<=\d\s?(?:(?!\p{{Han}}|\p{{Hiragana}}){UNSPACED_LETTER}){{1,9}}){UNSPACED_LETTER}
-    | (?<=[\p{{Katakana}}ー])[\p{{Katakana}}ー]
+    | (?<=平方|立方|摄氏|攝氏)
     # After an ordinal with a full stop, as in "am 3. Oktober" and "3. října".
     | (?<=\b(?i:am|im|vom|zum|zur|de[mnrs]|die|das)\s\d{{1,3}}\.) | (?<=\d\.)\s\p{{Ll}}
     # After a title.
@@ -32,6 +32,7 @@ _NO_BREAK = regex.compile(
     """,
     regex.VERBOSE,
 )
+_UNSPACED_RUN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]+|\p{Thai}+")
 _SHORT_WORD = regex.compile(r"\s\p{L}{1,3}")
 _LONE_WORD_COST = 2.0
 
@@ -39,13 +40,22 @@ _LONE_WORD_COST = 2.0
 def unbreakable(words: Sequence[Word]) -> list[bool]:
     """For each word but the last, whether it belongs on one line with the next."""
     # Numbers that are spelt out become zeros, so that the rules for digits apply to them.
+    # The "cent" of "per cent" is no number, and a full stop after letters marks no ordinal.
     text = regex.sub(
-        r"[\p{L}\p{M}]++(?!\.)",
+        r"\b(?<!\b(?:per|pour) )[\p{L}\p{M}]++(?!\.)",
         lambda found: "0" * len(found[0]) if found[0].lower() in _number_words() else found[0],
         join(words),
     )
-    ends = accumulate(len(word.text) for word in words[:-1])
-    return [bool(_NO_BREAK.match(text, end)) for end in ends]
+    return [bool(_NO_BREAK.match(text, end)) for end in _boundaries(words)]
+
+
+def inside_phrase(words: Sequence[Word]) -> list[bool]:
+    """For each word but the last, whether a Chinese, Japanese or Thai phrase goes on."""
+    inside: set[int] = set()
+    for run in _UNSPACED_RUN.finditer(join(words)):
+        for start, end in pairwise(accumulate(map(len, _phrases(run[0])), initial=run.start())):
+            inside.update(range(start + 1, end))
+    return [end in inside for end in _boundaries(words)]
 
 
 def divide(words: Sequence[Word], reach: Sequence[int], part_cost: float) -> Iterator[slice]:
@@ -77,9 +87,27 @@ def divide(words: Sequence[Word], reach: Sequence[int], part_cost: float) -> Ite
 def _break_cost(before: Word, after: Word) -> float:
     """Punctuation, pauses and the text's own line ends are good places to break."""
     is_clause_end = before.ends_clause or "\n" in after.text
-    is_ending = "\u3041" <= after.text[:1] <= "\u309f"  # hiragana mostly finish the word before
     leads_on = bool(_SHORT_WORD.fullmatch(before.text))  # mostly articles and prepositions
-    return 0.6 * (is_ending - is_clause_end) + 0.2 * leads_on - min(after.start - before.end, 0.5)
+    return 0.2 * leads_on - 0.6 * is_clause_end - min(after.start - before.end, 0.5)
+
+
+def _boundaries(words: Sequence[Word]) -> Iterator[int]:
+    return accumulate(len(word.text) for word in words[:-1])
+
+
+def _phrases(text: str) -> list[str]:
+    if regex.match(r"\p{Thai}", text):
+        return _parser(budoux.load_default_thai_parser).parse(text)
+    if regex.search(r"[\p{Hiragana}\p{Katakana}]", text):
+        return _parser(budoux.load_default_japanese_parser).parse(text)
+    return _parser(budoux.load_default_simplified_chinese_parser).parse(
+        in_script(text, "simplified")
+    )
+
+
+@cache
+def _parser(load: Callable[[], budoux.Parser]) -> budoux.Parser:
+    return load()
 
 
 @cache

@@ -1,7 +1,7 @@
 """Corrects the names that a recognizer misspells, in text and in timed words."""
 
 import unicodedata
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -40,7 +40,10 @@ class Replacements:
         corrected = [*words]
         offsets = [0, *accumulate(len(word.text) for word in words)]
         for start, end, replacement in reversed([*self._matches(join(words))]):
-            first, last = bisect_right(offsets, start) - 1, bisect_left(offsets, end)
+            first = last = bisect_right(offsets, start) - 1
+            # The words are measured again, because the previous match may have cut one up.
+            while len(join(corrected[first:last])) < end - offsets[first]:
+                last += 1
             text, offset = join(old := corrected[first:last]), offsets[first]
             text = f"{text[: start - offset]}{replacement}{text[end - offset :]}"
             corrected[first:last] = _respelt(old, regex.findall(r"\s*\S+", text))

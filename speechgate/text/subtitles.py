@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import regex
 
-from speechgate.text.line_breaks import divide, unbreakable
+from speechgate.text.line_breaks import divide, inside_phrase, unbreakable
 from speechgate.text.words import PAUSE, Word, join, sentences
 
 MAX_SECONDS = 7.0
@@ -48,9 +48,11 @@ def make_cues(
 ) -> list[Cue]:
     """Every word, in cues of one speaker that fit the layout and MAX_SECONDS, and never overlap."""
     pieces = [piece for word in words for piece in _split_wide_word(word, layout)]
+    for rule in unbreakable, inside_phrase:  # where a line cannot hold both, the first one wins
+        pieces = _bind(pieces, rule(pieces), layout)
     fitted = [
         cue
-        for sentence in sentences(_bind(pieces, layout))
+        for sentence in sentences(pieces)
         for cue in _sentence_cues(sentence, layout)
         if any(cue.lines)
     ]
@@ -113,19 +115,19 @@ def _split_wide_word(word: Word, layout: Layout) -> Iterator[Word]:
         yield replace(word, text=text, start=start, end=start + step)
 
 
-def _bind(words: Sequence[Word], layout: Layout) -> list[Word]:
-    """Make one word of those that belong on one line, as far as they fit it.
+def _bind(words: Sequence[Word], ties: Sequence[bool], layout: Layout) -> list[Word]:
+    """Make one word of those that are tied to the next, as far as they fit a line.
 
     This goes backwards, so that a number too long for a line keeps its end with its unit.
     """
     bound = [*words[-1:]]
-    for word, is_bound in reversed([*zip(words, unbreakable(words), strict=False)]):
+    for word, is_tied in reversed([*zip(words, ties, strict=False)]):
         after = bound[-1]
         pause = after.start - word.end
         # A short hesitation before a sentence's last word would otherwise leave that word alone.
         is_stranded = pause >= PAUSE and after.ends_sentence and not word.ends_sentence
         if (
-            (is_bound or is_stranded)
+            (is_tied or is_stranded)
             and pause < 2 * PAUSE
             and word.speaker == after.speaker
             and after.text.count("\n") < 2

@@ -54,7 +54,7 @@ def join(words: Sequence[Word]) -> str:
 
 
 def sentences(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
-    """Runs of words, ended by a sentence's last word, a pause, a blank line or a change of speaker."""
+    """Runs of words, ended by a full stop or its like, a pause, a blank line or a new speaker."""
     start = 0
     for end, word in enumerate(words, 1):
         if (

@@ -1,6 +1,11 @@
+import random
+from dataclasses import replace
 from itertools import pairwise
 
-from speechgate.text.subtitles import make_cues, to_srt, to_vtt
+import pytest
+import regex
+
+from speechgate.text.subtitles import Layout, make_cues, to_srt, to_vtt
 from speechgate.text.words import Word
 
 
@@ -72,3 +77,91 @@ def test_a_line_breaks_at_a_pause_near_its_middle():
     words[5:] = [Word(word.text, word.start + 0.4, word.end + 0.4) for word in words[5:]]
     [cue] = fit_to_watch(words)
     assert cue.lines == ["then they went down into", "that very dark cave with some rope"]
+
+
+def lines_of(words, layout):
+    return [line for cue in make_cues(words, words[-1].end, layout) for line in cue.lines]
+
+
+def test_any_layout_is_kept_with_labels_and_no_word_is_lost():
+    draw = random.Random(0)
+    vocabulary = [
+        "a",
+        "of",
+        "the",
+        "25",
+        "km,",
+        "stop.",
+        "twelve",
+        "extraordinarily",
+        "天气",
+        "?",
+        "Dr.",
+        "well-known",
+    ]
+    for _ in range(100):
+        layout = Layout(draw.randint(20, 60), draw.randint(1, 4))
+        words = spaced(" ".join(draw.choices(vocabulary, k=40)), draw.choice([0, 0.3, 1]))
+        words = [replace(word, speaker="Ann" if at < 25 else "B") for at, word in enumerate(words)]
+        cues = make_cues(words, 40, layout)
+        assert all(len(cue.lines) <= layout.max_lines and cue.end <= cue.start + 7 for cue in cues)
+        shown = [line for line in to_srt(cues).split("\n") if "-->" not in line]
+        assert max(map(len, shown)) <= layout.max_line_length
+        assert [(cue.speaker, text) for cue in cues for text in " ".join(cue.lines).split()] == [
+            (word.speaker, word.text.strip()) for word in words
+        ]
+
+
+def test_speakers_are_labelled_and_their_names_stay_text():
+    words = [Word(" So", 0, 1, speaker="A"), Word(" yes", 1, 2, speaker="<i>R&D\n\nteam")]
+    cues = make_cues(words, 2)
+    assert to_srt(cues).split("\n")[2::4] == ["A: So", "‹i›R&D team: yes"]
+    assert to_vtt(cues).split("\n")[3::3] == ["<v A>So", "<v &lt;i&gt;R&amp;D team>yes"]
+
+
+@pytest.mark.parametrize("max_lines", [1, 2, 3])
+def test_a_sentences_last_word_is_never_left_alone(max_lines):
+    text = "We all walked down the long road to the old town, and then we went home again, slowly."
+    for length in range(20, 90):
+        assert " " in lines_of(spaced(text), Layout(length, max_lines))[-1]
+
+
+def test_a_hesitation_does_not_leave_the_last_word_alone():
+    words = [*spaced("We went to the"), Word(" station.", 2.5, 3)]
+    assert lines_of(words, Layout()) == ["We went to the station."]
+
+
+@pytest.mark.parametrize(
+    ("before", "bound", "after"),
+    [
+        ("They drove on for about", "250 km", "before it was dark."),
+        ("It had cost them", "5 million dollars", "by the end of May."),
+        ("Prices have risen by", "twenty per cent", "since last year."),
+        ("We then went to see", "Dr. Lee", "about all of this."),
+        ("Wir sehen uns dann am", "3. Oktober", "wieder bei euch."),
+        ("Es sind noch etwa", "zwölf Kilometer", "bis zur Grenze."),
+        ("Cela coûte environ", "10 000 €", "pour chaque maison."),
+        ("Quedan todavía unos", "treinta minutos", "para la salida."),
+        ("До города осталось", "пять километров", "по этой дороге."),
+    ],
+)
+def test_a_number_stays_with_its_unit(before, bound, after):
+    words = spaced(f"{before} {bound} {after}")
+    for length in range(20, 50):
+        for max_lines in 1, 2:
+            assert any(bound in line for line in lines_of(words, Layout(length, max_lines)))
+
+
+@pytest.mark.parametrize(
+    ("text", "bound"),
+    [
+        ("我们今天一共走了250公里才到达那个城市", ["250公里", "城市"]),
+        ("這座城市的面積大約是三十平方公里左右", ["三十平方公里", "面積"]),
+        ("私たちは今日25キロメートル歩いて批判されました", ["25キロメートル", "批判"]),
+        ("วันนี้เราเดินทาง 25 กิโลเมตรไปยังเมือง", ["25 กิโลเมตร", "เมือง"]),
+    ],
+)
+def test_scripts_without_spaces_break_between_words(text, bound):
+    for length in range(16, 40):
+        lines = lines_of(paced(regex.findall(r"\s*\X", text), 0.1), Layout(length))
+        assert all(any(each in line for line in lines) for each in bound), lines

@@ -19,9 +19,9 @@ _NO_BREAK = regex.compile(
     # After a number, since whatever follows may be its unit, and after the number's sign.
     (?<=\d|\p{{No}}|{_HAN_NUMERAL}|\d\s?°) | (?<=[\p{{Sc}}#№§±−]|\b(?:No|Nr|pp?)\.|百分之?)\s?\d
     | (?<=\d[.,:])\d
-    # Inside a unit of several words.
+    # Inside a unit of several words, and inside a word in katakana, as most Japanese units are.
     | (?<=\d\s(?:per|pour|por|square|cubic|degrees|degrés|grados|graus|gradi|Grad))
-    | (?<=平方|立方|摄氏|攝氏)
+    | (?<=平方|立方|摄氏|攝氏) | (?<=[\p{{Katakana}}ー])[\p{{Katakana}}ー]
     # After an ordinal with a full stop, as in "am 3. Oktober" and "3. října".
     | (?<=\b(?i:am|im|vom|zum|zur|de[mnrs]|die|das)\s\d{{1,3}}\.) | (?<=\d\.)\s\p{{Ll}}
     # After a title.
@@ -81,7 +81,8 @@ def divide(words: Sequence[Word], reach: Sequence[int], part_cost: float) -> Ite
         costs[start] += totals.min() + part_cost
     start = 0
     while start < count:
-        yield slice(start, start := ends[start])
+        yield slice(start, ends[start])
+        start = ends[start]
 
 
 def _break_cost(before: Word, after: Word) -> float:
@@ -100,9 +101,8 @@ def _phrases(text: str) -> list[str]:
         return _parser(budoux.load_default_thai_parser).parse(text)
     if regex.search(r"[\p{Hiragana}\p{Katakana}]", text):
         return _parser(budoux.load_default_japanese_parser).parse(text)
-    return _parser(budoux.load_default_simplified_chinese_parser).parse(
-        in_script(text, "simplified")
-    )
+    simplified = in_script(text, "simplified")
+    return _parser(budoux.load_default_simplified_chinese_parser).parse(simplified)
 
 
 @cache

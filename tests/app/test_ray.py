@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -101,6 +101,14 @@ def test_a_websocket_works_through_the_proxy_and_needs_the_key(cluster, spoken):
         assert "lazy dog" in live.until(COMPLETED)["transcript"]
     with pytest.raises(InvalidStatus), session(cluster.url, key="wrong"):
         pass
+
+
+def test_a_client_secret_opens_a_session_on_any_replica(cluster):
+    asked = {"session": {"type": "transcription"}}
+    secret = cluster.http.post("/v1/realtime/client_secrets", json=asked).json()["value"]
+    with ExitStack() as sessions:
+        for _ in range(4):  # they stay open, so that Ray spreads them over both replicas
+            assert sessions.enter_context(session(cluster.url, key=secret)).until("session.created")
 
 
 def test_a_stream_arrives_early_is_seen_from_any_replica_and_can_be_cancelled(cluster):

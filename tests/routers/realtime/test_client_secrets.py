@@ -1,0 +1,130 @@
+"""Client secrets: what they open, where, and for how long."""
+
+import base64
+import random
+import time
+import zlib
+from types import SimpleNamespace
+
+import openai
+import pytest
+from openai.types.realtime import ClientSecretCreateResponse
+from websockets.exceptions import InvalidStatus
+
+from speechgate.core.errors import UnauthorizedError
+from speechgate.core.requests.keys import Keys
+from speechgate.routers.realtime import client_secrets
+from speechgate.routers.realtime.client_secrets import session_of
+from tests.support.helpers import error_of
+from tests.support.live import session
+from tests.support.rig import SPEECH, BlockingRecognizer, rigged
+
+SECRETS = "/v1/realtime/client_secrets"
+DICTATION = {"type": "transcription", "audio": {"input": {"transcription": {"prompt": "Zoë"}}}}
+
+
+@pytest.fixture(scope="module")
+def rig():
+    with rigged(BlockingRecognizer(), api_keys="other") as running:
+        yield running
+
+
+def make(rig, **body):
+    return rig.http.post(SECRETS, json=body).raise_for_status().json()["value"]
+
+
+def noise(size):
+    return base64.b64encode(random.Random(0).randbytes(size)).decode()
+
+
+@pytest.mark.parametrize("browser", [False, True])
+def test_a_secret_opens_its_session_on_another_replica(rig, browser):
+    instructions = f"Sei höflich. {noise(20_000)}"  # past the usual limit on a header's length
+    sdk = openai.OpenAI(base_url=f"{rig.url}/v1", api_key="secret")
+    made = sdk.realtime.client_secrets.create(
+        session={"type": "realtime", "instructions": instructions}
+    )
+    ClientSecretCreateResponse.model_validate(made.to_dict())
+    assert made.session.instructions == instructions
+    offered = ["realtime", f"openai-insecure-api-key.{made.value}"]
+    given = {"key": None, "subprotocols": offered} if browser else {"key": made.value}
+    with (
+        rigged(BlockingRecognizer(), api_key="new", api_keys="secret") as replica,
+        session(replica.url, "model=gpt-realtime", **given) as live,
+    ):
+        opened = live.until("session.created")["session"]
+    assert opened | {"id": made.session.id} == made.session.to_dict()
+
+
+def test_a_secret_is_good_for_nothing_else(rig):
+    headers = {"authorization": f"Bearer {(secret := make(rig, session=DICTATION))}"}
+    for path in (SECRETS, SPEECH, "/v1/responses"):
+        error_of(rig.http.post(path, json={}, headers=headers), 401)
+    for path in ("/v1/models", "/v1/requests", "/metrics"):
+        error_of(rig.http.get(path, headers=headers), 401)
+    with session(rig.url, "model=gpt-realtime", secret) as live:
+        opened = live.until("session.created")["session"]
+        assert opened["audio"]["input"]["transcription"]["prompt"] == "Zoë"
+        live.send({"type": "session.update", "session": {"type": "realtime"}})
+        assert live.until("error", "session.updated")["error"]["param"] == "session.type"
+
+
+def test_a_secret_expires(rig, monkeypatch):
+    monkeypatch.setattr(client_secrets, "time", clock := SimpleNamespace(time=lambda: 1000))
+    assert rig.http.post(SECRETS, json={}).json()["expires_at"] == 1600
+    secret = make(rig, expires_after={"seconds": 10})
+    clock.time = lambda: 1009
+    with session(rig.url, "", secret) as live:
+        assert live.until("session.created")["session"]["type"] == "realtime"
+    clock.time = lambda: 1010
+    with pytest.raises(InvalidStatus) as refusal, session(rig.url, "", secret):
+        pass
+    assert refusal.value.response.status_code == 401
+    assert b"expired" in refusal.value.response.body
+
+
+@pytest.mark.parametrize("keys", [["other"], []])
+def test_a_secret_ends_with_the_key_that_made_it(rig, keys):
+    with pytest.raises(UnauthorizedError, match="key that made it"):
+        session_of(Keys(keys), f"Bearer {make(rig)}")
+
+
+def test_no_part_of_a_secret_can_be_changed(rig):
+    ours, other = make(rig), make(rig, session=DICTATION, expires_after={"seconds": 7200})
+    for index, part in enumerate(other.split(".")):
+        parts = ours.split(".")
+        parts[index] = part
+        with pytest.raises(UnauthorizedError, match="changed"):
+            session_of(rig.core.keys, f"Bearer {'.'.join(parts)}")
+
+
+def test_a_server_without_keys_makes_secrets_that_only_such_servers_accept(client, rig):
+    bearer = f"Bearer {client.realtime.client_secrets.create(session=DICTATION).value}"
+    assert session_of(Keys([]), bearer).type == "transcription"
+    assert session_of(Keys([]), "Bearer ek_unused") is None
+    with pytest.raises(UnauthorizedError):
+        session_of(rig.core.keys, bearer)
+
+
+@pytest.mark.parametrize("data", [b"not JSON", b"[" * 10**5, b" " * 10**6 + b"{}"], ids=len)
+def test_a_server_without_keys_refuses_a_home_made_secret_that_it_cannot_read(data):
+    packed = base64.urlsafe_b64encode(zlib.compress(data)).decode().rstrip("=")
+    signed, keys = f"ek_{packed}.{int(time.time()) + 600}", Keys([])
+    with pytest.raises(UnauthorizedError, match="cannot be read"):
+        session_of(keys, f"Bearer {signed}.{keys.sign('', signed)}")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({"expires_after": {"seconds": 9}}, "expires_after.seconds"),
+        ({"expires_after": {"seconds": 7201}}, "expires_after.seconds"),
+        ({"expires_after": {"anchor": "now"}}, "expires_after.anchor"),
+        ({"session": {"type": "video"}}, "session.type"),
+        ({"session": {"audio": {"output": {"voice": "nobody"}}}}, "nobody"),
+        ({"session": {"instructions": noise(30_000)}}, "too large"),
+        ({"session": {"instructions": "a" * 200_000}}, "too large"),
+    ],
+)
+def test_bad_settings_are_refused_before_a_secret_is_made(rig, body, cause):
+    assert cause in error_of(rig.http.post(SECRETS, json=body), 400)["message"]

@@ -35,9 +35,17 @@ class Phrase(NamedTuple):
     """When the phrase ended, including the silence that ended it."""
 
 
+class Pause(NamedTuple):
+    window: Window
+    """The phrase, if it ends here."""
+
+
 class Endpointer:
     def __init__(self, rules: Chunking) -> None:
         self.rules = rules
+        self.stops_at_pauses = False
+        """`feed` returns at each `Pause`, for `wait_out` to be called. The next call goes on."""
+        self._patience: int | None = None
         self._detect, self._peak = VoiceDetector(), 0.0
         self._samples: Floats = np.zeros(0, np.float32)
         self._speech: Floats = np.zeros(0, np.float32)  # one for each whole frame of _samples
@@ -60,12 +68,16 @@ class Endpointer:
         """Whether `growing` is already the whole phrase, unless the speaker goes on."""
         return self._seen >= self._spoken + _TAIL_FRAMES
 
-    def feed(self, samples: Floats) -> list[SpeechStart | Phrase]:
+    def feed(self, samples: Floats) -> list[SpeechStart | Pause | Phrase]:
         self._samples = np.concatenate([self._samples, samples])
         if count := len(self._samples) // FRAME - len(self._speech):
             levelled = [self._apply_gain(each) for each in np.split(self._unscored(count), count)]
             self._speech = np.concatenate([self._speech, self._detect(np.concatenate(levelled))])
         return list(self._events())
+
+    def wait_out(self, seconds: float) -> None:
+        """End the phrase if its present pause lasts this much longer, whatever the rules say."""
+        self._patience = self._seen - self._spoken + frames(seconds)
 
     def flush(self) -> Window | None:
         """End the unfinished phrase here. No audio from before this point is used again."""
@@ -88,7 +100,7 @@ class Endpointer:
         self._peak = max(float(np.abs(frame).max()), self._peak * _PEAK_DECAY)
         return frame * gain(self._peak)
 
-    def _events(self) -> Iterator[SpeechStart | Phrase]:
+    def _events(self) -> Iterator[SpeechStart | Pause | Phrase]:
         rules = self.rules
         padding, pause = frames(rules.margin), max(2, frames(rules.pause))
         while self._seen < len(self._speech):
@@ -100,10 +112,10 @@ class Endpointer:
                     continue
                 yield SpeechStart(self._time(max(0, self._seen - 1 - padding)))
             if probability >= WEAK_SPEECH_RATIO * rules.threshold:
-                self._spoken = self._seen
+                self._spoken, self._patience = self._seen, None
             quiet = self._seen - self._spoken
             is_long = self._seen >= _LONG_PHRASE_FRAMES
-            if quiet >= (min(pause, _SHORT_PAUSE_FRAMES) if is_long else pause):
+            if quiet >= (min(pause, _SHORT_PAUSE_FRAMES) if is_long else self._patience or pause):
                 yield self._close(self._spoken + min(quiet, _TAIL_FRAMES), self._seen)
             elif self._seen >= _MAX_PHRASE_FRAMES:
                 first = self._seen - frames(2)
@@ -111,6 +123,9 @@ class Endpointer:
                 cut = first + int(recent.std(axis=1).argmin())
                 yield self._close(cut, cut)
                 self._seen = 0  # what follows the cut starts the next phrase
+            elif quiet == _TAIL_FRAMES and self.stops_at_pauses:
+                yield Pause(self._window(self._seen))
+                return
 
     def _close(self, cut: int, end: int) -> Phrase:
         phrase = Phrase(self._window(cut), self._time(end))

@@ -9,6 +9,8 @@ import httpx
 import pytest
 import yaml
 
+from tests.support.conversation import DONE, VERBATIM, call
+from tests.support.live import pcm
 from tests.support.outside import ROOT, every_task, free_port, program, running
 from tests.support.server import wait_for
 
@@ -56,6 +58,9 @@ def test_every_dashboard_query_returns_data_under_load(server, spoken, tmp_path)
     def all_have_data():
         every_task(server.http, spoken)
         server.http.post("/v1/embeddings", json={})
+        with call(server.url, instructions=VERBATIM) as echo:
+            echo.say(pcm(spoken, 1))
+            echo.until(DONE)
         empty.difference_update([query for query in empty if has_data(query)])
         print(empty)
         return not empty

@@ -39,11 +39,14 @@ class Session:
         for start in range(0, len(audio), size):
             self.send(appended(audio[start : start + size]))
 
+    def next(self):
+        self.events.append(json.loads(self.socket.recv(120)))
+        return self.events[-1]
+
     def until(self, *types):
         """The next event of one of these types. An error that is not awaited fails the test."""
         while True:
-            self.events.append(event := json.loads(self.socket.recv(120)))
-            if event["type"] in types:
+            if (event := self.next())["type"] in types:
                 return event
             assert event["type"] not in ("error", FAILED), event
 

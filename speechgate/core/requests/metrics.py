@@ -19,6 +19,7 @@ from speechgate.core.requests.record import Record
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000)
 FACTORS = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.35, 0.5, 0.75, 1, 2, 5)
 SPEEDS = (1, 2, 5, 10, 20, 35, 50, 75, 100, 150, 250, 500, 1000)
+LATENCIES = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.5, 2, 3, 5, 10)
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 
 
@@ -55,6 +56,9 @@ class Metrics:
         self._batch = histogram("batch_size", "Inputs in one step of a model.", SIZES, "model")
         self._chat_tokens = counter("chat_tokens", "An LLM's tokens.", "model", "kind")
         self._chat_speed = histogram("chat_tokens_per_second", "An LLM's pace.", SPEEDS, "model")
+        self._turn_latency = histogram(
+            "turn_latency_seconds", "A turn's end to its answer's first audio.", LATENCIES, "model"
+        )
         self.in_flight = gauge("requests_in_flight", "Open requests.", "operation")
         self.queued = gauge("queue_depth", "Jobs that wait for a model.", "model")
         self.connections = gauge("connections", "Open WebSockets, Wyoming and Triton streams.")
@@ -67,6 +71,8 @@ class Metrics:
     def observe_request(self, record: Record) -> None:
         job = (record.operation, record.model)
         self._requests.labels(*job, record.outcome).inc()
+        if latency := record.measures.get("turn_latency_s"):  # an interrupted answer counts too
+            self._turn_latency.labels(record.model).observe(latency)
         if record.outcome != "ok":
             return  # quick refusals would make an overloaded server look fast
         self._duration.labels(*job).observe(record.latency)
@@ -80,7 +86,8 @@ class Metrics:
             self._chat_speed.labels(record.model).observe(speed)
         for each in (record, *record.parts):
             if (factor := each.real_time_factor) is not None:
-                self._audio.labels(each.model).inc(each.audio_seconds)
+                for model, seconds in each.audio_by_model().items():
+                    self._audio.labels(model).inc(seconds)
                 self._factor.labels(each.operation, each.model).observe(factor)
             if each.tokens:
                 self._tokens.labels(each.model).inc(each.tokens)

@@ -7,9 +7,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from speechgate.audio.pcm import PcmStream
-from speechgate.audio.phrases import Endpointer, Phrase, SpeechStart
+from speechgate.audio.phrases import Endpointer, Pause, Phrase, SpeechStart
 from speechgate.audio.windows import Chunking, Window
-from speechgate.core.requests.record import new_id
+from speechgate.core.requests.record import Record, new_id
+from speechgate.core.requests.registry import log_fault
+from speechgate.core.stt.turn_model import Judge
 
 _STEP_SECONDS = 2
 _MAX_PENDING_PHRASES = 3
@@ -32,6 +34,13 @@ class Turn:
     paused: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     taken: asyncio.Event = field(default_factory=asyncio.Event)
+    began_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def live(self) -> bool:
+        """Whether the finished turn's audio came at about the pace of a microphone."""
+        assert self.end is not None and self.ended_at is not None
+        return self.ended_at - self.began_at > (self.end - self.start) / 2
 
     def take(self) -> Window:
         self.taken.set()
@@ -55,22 +64,26 @@ class TurnDetector:
         self.stream, self.automatic = stream, False
         self.turn: Turn | None = None
         self._endpointer, self._committed = Endpointer(Chunking()), 0.0
+        self._judge: Judge | None = None
 
     @property
     def buffered(self) -> float:
         """Seconds of audio since the last turn ended."""
         return self._endpointer.seconds - self._committed
 
-    def detect_turns(self, rules: Chunking | None) -> None:
-        """Set the rules that end a turn. With None, a turn lasts until `commit`."""
+    def detect_turns(self, rules: Chunking | None, judge: Judge | None = None) -> None:
+        """Set the rules that end a turn. With None, a turn lasts until `commit`.
+
+        With a `judge`, the silence that ends a turn is shorter the more finished the turn sounds.
+        """
         self.automatic, self._endpointer.rules = rules is not None, rules or Chunking()
+        self._judge, self._endpointer.stops_at_pauses = judge, judge is not None
 
     async def append(self, data: bytes) -> AsyncGenerator[Turn]:
         """Add audio, and yield each turn when it begins and again when it ends."""
         step = _STEP_SECONDS * self.stream.bytes_per_second
         for start in range(0, len(data), step):
-            # Voice detection is cheap, so it skips the scheduler and never waits behind a batch.
-            for event in await asyncio.to_thread(self._feed, data[start : start + step]):
+            async for event in self._events(data[start : start + step]):
                 if not self.turn:
                     began = event.time if isinstance(event, SpeechStart) else event.window.start
                     yield self.begin(began if self.automatic else None)
@@ -80,9 +93,7 @@ class TurnDetector:
                     self.turn.growing = None
                     if self.automatic:
                         yield self._end(event.end)
-            if turn := self.turn:
-                turn.growing, turn.paused = self._endpointer.growing, self._endpointer.paused
-                turn.changed.set()
+            if turn := self._show_growing():
                 while len(turn.phrases) >= _MAX_PENDING_PHRASES:
                     turn.taken.clear()
                     await turn.taken.wait()
@@ -98,7 +109,36 @@ class TurnDetector:
         turn.cleared = clear
         return self._end(self._endpointer.seconds)
 
-    def _feed(self, data: bytes) -> list[SpeechStart | Phrase]:
+    async def _events(self, data: bytes) -> AsyncGenerator[SpeechStart | Phrase]:
+        # Voice detection is cheap, so it skips the scheduler and never waits behind a batch.
+        events = deque(await asyncio.to_thread(self._feed, data))
+        while events:
+            if isinstance(event := events.popleft(), Pause):
+                await self._judge_pause(event)
+                events += self._feed(b"")
+            else:
+                yield event
+
+    async def _judge_pause(self, pause: Pause) -> None:
+        """No more audio is examined meanwhile, so load never changes where a turn ends."""
+        turn = self._show_growing()
+        assert turn and self._judge
+        try:
+            finished = await self._judge(pause.window.samples, Record("realtime", turn.id))
+        except Exception as error:  # the rules' own pause then ends the turn
+            log_fault(turn.id, error)
+        else:
+            # An even chance waits for the rules' own pause.
+            self._endpointer.wait_out(2 * (1 - finished) * self._endpointer.rules.pause)
+
+    def _show_growing(self) -> Turn | None:
+        """Give the open turn, if there is one, the audio of its unfinished phrase."""
+        if turn := self.turn:
+            turn.growing, turn.paused = self._endpointer.growing, self._endpointer.paused
+            turn.changed.set()
+        return turn
+
+    def _feed(self, data: bytes) -> list[SpeechStart | Pause | Phrase]:
         return self._endpointer.feed(self.stream.convert(data))
 
     def _end(self, end: float) -> Turn:

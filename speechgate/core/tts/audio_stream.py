@@ -26,12 +26,19 @@ class OutputFormat:
     rate: int | None = None
     speed: float = 1.0
 
+    @property
+    def bytes_per_second(self) -> int:
+        """For the formats that are bare samples: pcm, ulaw and alaw."""
+        return _checked_rate(self) * (2 if self.format == "pcm" else 1)
+
 
 class AudioStream(ABC):
     """One request's audio, to be taken once: as a stream, or as a whole file."""
 
     open_ended = False
     """The text is still arriving, so another passage may follow any passage."""
+    urgent = False
+    """A person is waiting for an answer, so even the first chunk is live work."""
 
     def __init__(
         self, model: LoadedModel[Model[Any, Any]], record: Record, output: OutputFormat
@@ -86,8 +93,9 @@ class AudioStream(ABC):
         self._playback_end = 0.0 if live else math.inf
 
         def submit(passage: Any) -> asyncio.Future[AudioChunk]:
-            # Playback cannot stall before the first chunk, so that chunk has no deadline.
-            needed_by = self._playback_end if self._engine_rate else math.inf
+            # Playback cannot stall before the first chunk, so that chunk has no deadline as a rule.
+            first_by = time.monotonic() if self.urgent else math.inf
+            needed_by = self._playback_end if self._engine_rate else first_by
             return scheduler.submit(engine, passage, self._record, needed_by)
 
         async with aclosing(self._passages()) as passages:

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.requests.record import Record
@@ -33,6 +34,13 @@ class SpeechRequest:
     normalize: bool | None = None
 
 
+class Mark(NamedTuple):
+    """A point in the audio, and how much of the text has been spoken by then."""
+
+    seconds: float
+    characters: int
+
+
 class Speech(AudioStream):
     def __init__(
         self,
@@ -57,6 +65,8 @@ class Speech(AudioStream):
         )
         self.on_skipped_words: Callable[[int], None] = lambda count: None
         """Is told how many unreadable words were skipped. For a whole text, before any audio."""
+        self.marks: list[Mark] = []
+        """For text that arrives in a stream: the end of each passage that has been synthesized."""
 
     async def _passages(self) -> AsyncGenerator[SpeechJob]:
         measures = self._record.measures
@@ -68,6 +78,7 @@ class Speech(AudioStream):
             async for text in texts:
                 measures["text_chars"] = measures.get("text_chars", 0) + len(text)
                 yield SpeechJob(self._sentences(text, last=False))
+                self.marks.append(Mark(self.seconds, int(measures["text_chars"])))
         if self._frontend.waiting:
             yield SpeechJob(self._sentences("", last=True), rate=self._engine_rate or SILENCE.rate)
 

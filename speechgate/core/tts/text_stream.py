@@ -1,25 +1,28 @@
 """Buffers text that is still arriving, and releases it as its sentences are finished."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Callable
 
 from speechgate.core.errors import InvalidRequestError
-from speechgate.text.sentences import finished, may_end_sentence
+from speechgate.text.sentences import finished, first_sentence, may_end_sentence
 
 _STOP_WAIT_SECONDS = 0.25
 """How long to wait for more text after a full stop, which may be the dot in "example.com"."""
 _FIRST_STOP_WAIT_SECONDS = 0.025
 """The wait is shorter for the first sentence, because the listener has no audio to play yet."""
+_CLAUSE_END = re.compile(r"(?<=[^\W\d])[,;:](?=\s)|[，；：،؛]")
+"""A comma after a digit is left alone, as it may be part of a date or a number."""
 
 
 class TextStream:
     def __init__(self, max_characters: int) -> None:
-        self._limit, self._written = max_characters, 0
+        self._limit, self.written = max_characters, 0
         self._text, self._closed, self._changed = "", False, asyncio.Event()
 
     def write(self, text: str) -> None:
-        self._written += len(text)
-        if self._written > self._limit:
+        self.written += len(text)
+        if self.written > self._limit:
             raise InvalidRequestError(
                 f"The text to speak is over the limit of {self._limit:,} characters. "
                 "Split it, or raise max_speech_characters."
@@ -38,11 +41,11 @@ class TextStream:
         """
         blank: list[str] = []
         while self._text or not self._closed:
-            cut = len(self._text) if self._closed else finished(self._text)
+            cut = self._ready()
             if not cut:
                 self._changed.clear()
                 wait_seconds = _STOP_WAIT_SECONDS if speaking() else _FIRST_STOP_WAIT_SECONDS
-                timeout = wait_seconds if may_end_sentence(self._text) else None
+                timeout = wait_seconds if self._may_be_ready() else None
                 try:
                     async with asyncio.timeout(timeout):
                         await self._changed.wait()
@@ -54,3 +57,29 @@ class TextStream:
                 blank.clear()
             elif text:  # white space goes with the next words, because line ends are markup
                 blank.append(text)
+
+    def _ready(self) -> int:
+        """How many characters can be released now."""
+        return len(self._text) if self._closed else finished(self._text)
+
+    def _may_be_ready(self) -> bool:
+        """Whether all of the text should be released if no more comes soon."""
+        return may_end_sentence(self._text)
+
+
+class ClauseStream(TextStream):
+    """For a conversation. It releases the first clause without waiting for the rest of its
+    sentence, and then one sentence at a time, so that the time of each in the audio is known.
+    """
+
+    def _ready(self) -> int:
+        if ready := super()._ready():
+            return min(ready, len(first_sentence(self._text)))
+        return self._first_clause(self._text)
+
+    def _may_be_ready(self) -> bool:
+        return super()._may_be_ready() or bool(self._first_clause(self._text + " "))
+
+    def _first_clause(self, text: str) -> int:
+        found = self.written == len(self._text) and _CLAUSE_END.search(text)
+        return found.end() if found else 0

@@ -19,7 +19,8 @@ from speechgate.core.requests.keys import Keys, bearer_token
 from speechgate.core.requests.record import new_id
 from speechgate.routers.http.dependencies import GatewayDep, KeysDep
 from speechgate.routers.http.json_body import JsonBody, JsonRoute, validated
-from speechgate.routers.realtime.config import Config, Update
+from speechgate.routers.realtime.client_events import Update
+from speechgate.routers.realtime.config import Config
 
 router = APIRouter(tags=["Realtime"], route_class=JsonRoute)
 

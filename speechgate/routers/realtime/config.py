@@ -1,22 +1,29 @@
-"""A Realtime transcription session's settings, and the events that a client sends."""
+"""A Realtime session's settings: how `session.update` changes them, and how they are shown."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Any, Literal, Self
 
 from speechgate.audio.windows import Chunking
-from speechgate.core.errors import InvalidRequestError
+from speechgate.core.errors import GatewayError, InvalidRequestError, ModelNotFoundError
+from speechgate.core.gateway import Gateway
+from speechgate.core.requests.record import Record
 from speechgate.core.stt.recognizer import RecognitionOptions
-from speechgate.routers.http.fields import Text
-from speechgate.routers.http.json_body import JsonBody
+from speechgate.routers.realtime.client_events import (
+    Format,
+    SessionType,
+    Transcription,
+    TurnDetection,
+    Update,
+)
+from speechgate.routers.realtime.response_config import HOSTED_MODELS, ResponseConfig
 
-_CODECS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
+OPERATION = "realtime"
+
 _PAUSE_BY_EAGERNESS = {"high": 0.5, "medium": 1.0, "auto": 1.0, "low": 2.0}
-"""Seconds of silence that end a turn, for each eagerness of semantic_vad.
-
-No model here judges whether a sentence is complete, so a pause stands in for that.
+"""Seconds of silence that end a turn, for each eagerness of semantic_vad. A turn model shortens
+or lengthens them.
 """
 _MANUAL_MODELS = re.compile("gpt-realtime-whisper|gpt-live-transcribe")
 """OpenAI has no turn detection for these models, so their clients commit without turning it off."""
@@ -24,88 +31,78 @@ _LEGACY_FIELDS = {"input_audio_format", "input_audio_transcription", "turn_detec
 _LOGPROBS = "item.input_audio_transcription.logprobs"
 
 
-class Format(JsonBody):
-    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
-    rate: Annotated[int, Field(ge=8000, le=48_000)] = 24_000
-
-    def codec(self) -> tuple[str, int]:
-        return _CODECS[self.type], self.rate if self.type == "audio/pcm" else 8000
-
-
-class Transcription(JsonBody):
-    model: Text | None = None
-    language: Text | None = None
-    languages: Annotated[list[Text], Field(max_length=200)] | None = None
-    prompt: Text | None = None
-    keywords: Annotated[list[Text], Field(max_length=1000)] | None = None
-
-
-class TurnDetection(JsonBody):
-    type: Literal["server_vad", "semantic_vad"] = "server_vad"
-    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
-    prefix_padding_ms: Annotated[int, Field(ge=0, le=5000)] = 300
-    silence_duration_ms: Annotated[int, Field(ge=0, le=10_000)] = 500
-    eagerness: Literal["low", "medium", "high", "auto"] = "auto"
-
-    def chunking(self) -> Chunking:
-        semantic = self.type == "semantic_vad"
-        pause = _PAUSE_BY_EAGERNESS[self.eagerness] if semantic else self.silence_duration_ms / 1000
-        return Chunking(self.threshold, self.prefix_padding_ms / 1000, pause)
-
-
-class _Input(BaseModel):
-    format: Format | None = None
-    transcription: Transcription | None = None
-    turn_detection: TurnDetection | None = None
-    """Null selects manual commits, so this class is not a JsonBody, which drops nulls."""
-
-
-class _Audio(JsonBody):
-    input: _Input = _Input()
-
-
-class Update(JsonBody):
-    model_config = ConfigDict(extra="allow")
-
-    type: str = "transcription"
-    audio: _Audio = _Audio()
-    include: Annotated[list[str], Field(max_length=10)] | None = None
-
-
-class ClientEvent(JsonBody):
-    type: str
-    event_id: Annotated[Text, Field(max_length=512)] | None = None
-    audio: str | None = None
-    session: Update | None = None
-
-
 @dataclass(frozen=True)
 class Config:
-    transcription: Transcription
+    type: SessionType = "transcription"
+    settled: bool = False
+    """The client has made the session's type plain, and it can no longer change."""
+    transcription: Transcription | None = None
     format: Format = field(default_factory=Format)
     chosen_detection: TurnDetection | Literal["default"] | None = "default"
     logprobs: bool = False
+    responses: ResponseConfig = field(default_factory=ResponseConfig)
+
+    @classmethod
+    async def from_url(cls, gateway: Gateway, model: str | None, intent: str | None) -> Self:
+        """The settings that a session starts with. `model` may name a recognizer or an LLM."""
+        hosted, transcribes = HOSTED_MODELS.fullmatch(model or ""), intent == "transcription"
+        if transcribes or not model:
+            transcription = Transcription(model=model) if model and not hosted else None
+            return cls(settled=transcribes, transcription=transcription)
+        conversation = cls("realtime", responses=ResponseConfig(model))
+        if hosted:  # the SDK's transcription examples also connect with these names
+            return conversation
+        try:
+            gateway.check_transcription(model, RecognitionOptions())
+        except ModelNotFoundError:
+            with suppress(GatewayError):
+                await gateway.chat(Record(OPERATION), model)
+                return replace(conversation, settled=True)
+            raise
+        return cls(transcription=Transcription(model=model))
+
+    @property
+    def converses(self) -> bool:
+        return self.settled and self.type == "realtime"
+
+    @property
+    def recognizer(self) -> str | None:
+        return self.transcription.model if self.transcription else None
 
     @property
     def detection(self) -> TurnDetection | None:
-        if self.chosen_detection != "default":
-            return self.chosen_detection
-        return None if _MANUAL_MODELS.match(self.transcription.model or "") else TurnDetection()
+        chosen = self.chosen_detection
+        if chosen == "default":
+            manual = self.type == "transcription" and _MANUAL_MODELS.match(self.recognizer or "")
+            chosen = None if manual else TurnDetection()
+        if chosen and not self.converses:
+            return chosen.model_copy(update={"create_response": False})
+        return chosen
+
+    def chunking(self) -> Chunking | None:
+        if not (detection := self.detection):
+            return None
+        pause = detection.silence_duration_ms / 1000
+        if detection.type == "semantic_vad":
+            pause = _PAUSE_BY_EAGERNESS[detection.eagerness]
+        return Chunking(detection.threshold, detection.prefix_padding_ms / 1000, pause)
 
     def options(self) -> RecognitionOptions:
-        transcription = self.transcription
+        given = self.transcription or Transcription()
         return RecognitionOptions(
-            languages=tuple(transcription.languages or [transcription.language or ""]),
-            prompt=transcription.prompt or "",
-            keywords=tuple(transcription.keywords or ()),
+            languages=(given.language or "", *(given.languages or ())),
+            prompt=given.prompt or "",
+            keywords=tuple(given.keywords or ()),
             timed=self.logprobs,
         )
 
     def updated(self, update: Update) -> Self:
         """Return this config with `update` applied. Fields that it omits keep their values."""
-        if update.type != "transcription":
+        type = update.type or (self.type if self.settled else "transcription")
+        if self.settled and type != self.type:
             raise InvalidRequestError(
-                "Only transcription sessions are served; set session.type to 'transcription'.",
+                f"This is a {self.type} session, and its type cannot change. Connect again, with "
+                "?model=gpt-realtime to converse or ?intent=transcription to transcribe.",
                 param="session.type",
             )
         if legacy := _LEGACY_FIELDS & set(update.model_extra or ()):
@@ -114,34 +111,48 @@ class Config:
                 "format, transcription and turn_detection in it.",
                 param=f"session.{min(legacy)}",
             )
-        audio_input = update.audio.input
-        transcription = audio_input.transcription
-        changes = transcription.model_dump(exclude_unset=True) if transcription else {}
-        if changes.keys() & {"language", "languages"}:
-            changes = {"language": None, "languages": None} | changes
+        audio_input, transcription = update.audio.input, self.transcription
+        if audio_input.transcription:
+            changes = audio_input.transcription.model_dump(exclude_unset=True)
+            if changes.keys() & {"language", "languages"}:
+                changes = {"language": None, "languages": None} | changes
+            transcription = (transcription or Transcription()).model_copy(update=changes)
         sets_detection = "turn_detection" in audio_input.model_fields_set
         detection = audio_input.turn_detection if sets_detection else self.chosen_detection
         return replace(
             self,
-            transcription=self.transcription.model_copy(update=changes),
+            type=type,
+            settled=True,
+            transcription=transcription,
             format=audio_input.format or self.format,
             chosen_detection=detection,
             logprobs=self.logprobs if update.include is None else _LOGPROBS in update.include,
+            responses=self.responses.updated(update) if type == "realtime" else self.responses,
         )
 
-    def describe(self, id: str, model: str) -> dict[str, Any]:
-        detection, pcm = self.detection, self.format.type == "audio/pcm"
+    async def described(self, gateway: Gateway, id: str) -> dict[str, Any]:
+        """The `session` of a server event. Raises if the models cannot follow these settings."""
+        session: dict[str, Any] = {"object": "realtime.transcription_session", "audio": {}}
+        if self.type == "realtime":
+            session = {"object": "realtime.session"} | await self.responses.described(gateway)
+        session["audio"]["input"] = self._described_input(gateway)
+        include = [_LOGPROBS] if self.logprobs else None
+        return {"id": id, "type": self.type, "include": include} | session
+
+    def _described_input(self, gateway: Gateway) -> dict[str, Any]:
+        transcription = None
+        # A session that only reads aloud needs no recognizer.
+        if self.transcription or self.type == "transcription":
+            model = gateway.check_transcription(self.recognizer, self.options())
+            given = (self.transcription or Transcription()).model_dump(exclude_none=True)
+            transcription = given | {"model": model}
+        detection = self.detection
         hidden = {"eagerness"} if detection and detection.type == "server_vad" else set()
-        audio_input = {
-            "format": self.format.model_dump(exclude=set() if pcm else {"rate"}),
-            "transcription": self.transcription.model_dump(exclude_none=True) | {"model": model},
+        if self.type == "transcription":
+            hidden |= {"create_response", "interrupt_response"}
+        return {
+            "format": self.format.describe(),
+            "transcription": transcription,
             "turn_detection": detection and detection.model_dump(exclude=hidden),
             "noise_reduction": None,
-        }
-        return {
-            "id": id,
-            "object": "realtime.transcription_session",
-            "type": "transcription",
-            "audio": {"input": audio_input},
-            "include": [_LOGPROBS] if self.logprobs else None,
         }

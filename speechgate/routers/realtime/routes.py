@@ -1,6 +1,6 @@
 """Accepts a Realtime WebSocket, after checking its origin, API key and model."""
 
-import re
+from dataclasses import replace
 from typing import Annotated
 from urllib.parse import unquote
 
@@ -17,14 +17,13 @@ from speechgate.routers.http.dependencies import (
     from_app,
 )
 from speechgate.routers.http.errors import error_response
-from speechgate.routers.realtime.config import Config, Transcription
-from speechgate.routers.realtime.session import CLOSE_POLICY, OPERATION, Session
+from speechgate.routers.realtime.client_secrets import session_of
+from speechgate.routers.realtime.config import OPERATION, Config
+from speechgate.routers.realtime.session import CLOSE_POLICY, Session
 
 router = APIRouter()
 
 _KEY_PROTOCOL = "openai-insecure-api-key."
-_CONVERSATION_MODELS = re.compile(r"gpt-(4o-(mini-)?)?realtime(?!-whisper).*")
-"""The SDK's examples connect with one of these models, and choose the transcription model later."""
 
 
 @router.websocket("/v1/realtime")
@@ -37,14 +36,18 @@ async def realtime(
     limits: LimitsDep,
     origins: Annotated[list[str], from_app("origins")],
 ) -> None:
-    model = socket.query_params.get("model")
-    config = Config(Transcription(model=None if _CONVERSATION_MODELS.match(model or "") else model))
+    query, authorization = socket.query_params, _authorization(socket)
     try:
         with admission.refusals(Record(OPERATION)):
             _check_origin(socket, origins)
-            keys.check(_authorization(socket))
+            if not (carried := session_of(keys, authorization)):
+                keys.check(authorization)
             health.require_ready()
-            session = Session(socket, gateway, admission, health, limits, config)
+            config = await Config.from_url(gateway, query.get("model"), query.get("intent"))
+            if carried:  # a client secret's settings win over the URL's
+                config = replace(config, settled=False).updated(carried)
+            session = Session(socket, gateway, admission, health, limits)
+            await session.configure(config, "session.created")
             with admission.connection():
                 await socket.accept(
                     "realtime" if "realtime" in socket.scope["subprotocols"] else None

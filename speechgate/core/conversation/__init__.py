@@ -1,0 +1,1 @@
+"""Spoken conversation: its history, and the responses that an LLM writes and a voice speaks."""

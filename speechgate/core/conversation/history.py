@@ -1,0 +1,91 @@
+"""A conversation's items, in order and within a limit on their size."""
+
+from collections.abc import Callable, Iterable
+
+from speechgate.core.conversation.items import FunctionCall, FunctionOutput, Item, Message
+from speechgate.core.errors import InvalidRequestError, quoted
+
+_KEPT_SHARE = 0.75
+"""A full history is trimmed to this share of its limit. Deleting an item on every turn would
+change the start of every prompt, and defeat the LLM server's prefix cache.
+"""
+_ROUNDING_SECONDS = 0.1
+"""How far a client's own count of the audio may run past its end."""
+
+
+class History:
+    def __init__(self, limit: int, on_delete: Callable[[Item], None]) -> None:
+        self.items: list[Item] = []
+        self.limit, self._on_delete = limit, on_delete
+
+    def find(self, id: str, param: str = "item_id", code: str | None = None) -> Item:
+        for item in self.items:
+            if item.id == id:
+                return item
+        raise InvalidRequestError(
+            f"The conversation has no item {quoted(id)}.", param=param, code=code
+        )
+
+    def id_before(self, item: Item) -> str | None:
+        index = self.items.index(item)
+        return self.items[index - 1].id if index else None
+
+    def has_call(self, call_id: str) -> bool:
+        return any(isinstance(i, FunctionCall) and i.call_id == call_id for i in self.items)
+
+    def check_size(self, items: Iterable[Item], param: str) -> None:
+        if (size := sum(each.size for each in items)) > self.limit:
+            raise InvalidRequestError(
+                f"'{param}' counts as {size:,} characters, and a conversation holds "
+                f"{self.limit:,}. Send less, or raise max_conversation_characters.",
+                param=param,
+            )
+
+    def insert(self, item: Item, index: int) -> None:
+        """Add an item that a caller has written."""
+        self.check_size([item], "item")
+        if any(each.id == item.id for each in self.items):
+            raise InvalidRequestError(
+                f"There is already an item {quoted(item.id)}.",
+                param="item",
+                code="item_create_duplicate_item_id",
+            )
+        if isinstance(item, FunctionOutput) and not self.has_call(item.call_id):
+            raise InvalidRequestError(
+                f"The conversation has no function call {quoted(item.call_id)}.", param="item"
+            )
+        self.items.insert(index, item)
+
+    def delete(self, item: Item) -> None:
+        self.items.remove(item)
+        self._on_delete(item)
+
+    def truncate(self, id: str, seconds: float) -> None:
+        """Keep only the words of a spoken answer that were played in its first `seconds`."""
+        item = self.find(id)
+        if not (isinstance(item, Message) and item.playback):
+            raise InvalidRequestError(
+                "Only an assistant's message with audio can be truncated.", param="item_id"
+            )
+        if seconds > item.playback.sent + _ROUNDING_SECONDS:
+            raise InvalidRequestError(
+                f"The item has only {1000 * item.playback.sent:.0f} ms of audio.",
+                param="audio_end_ms",
+            )
+        item.playback.stopped_at = seconds
+
+    def trim(self) -> None:
+        """If the history is over its limit, delete the oldest items, and system messages last."""
+        if (size := sum(each.size for each in self.items)) <= self.limit:
+            return
+        # The newest item stays, and so does the call that it may be the output of.
+        *older, newest = self.items
+        call_id = newest.call_id if isinstance(newest, FunctionOutput) else None
+        for item in sorted(older, key=lambda i: isinstance(i, Message) and i.role == "system"):
+            if size <= _KEPT_SHARE * self.limit:
+                break
+            if isinstance(item, FunctionCall) and item.call_id == call_id:
+                call_id = None
+            else:
+                size -= item.size
+                self.delete(item)

@@ -1,0 +1,166 @@
+"""The events that a Realtime client sends."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from speechgate.audio.encode import AudioFormat
+from speechgate.core.tts.audio_stream import OutputFormat
+from speechgate.routers.http.fields import Text, Voice
+from speechgate.routers.http.json_body import JsonBody
+
+SessionType = Literal["transcription", "realtime"]
+Id = Annotated[Text, Field(max_length=512)]
+
+_CODECS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
+_G711: dict[str, AudioFormat] = {"audio/pcmu": "ulaw", "audio/pcma": "alaw"}
+
+
+class Format(JsonBody):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: Annotated[int, Field(ge=8000, le=48_000)] = 24_000
+
+    def codec(self) -> tuple[str, int]:
+        return _CODECS[self.type], 8000 if self.type in _G711 else self.rate
+
+    def output(self, speed: float) -> OutputFormat:
+        return OutputFormat(_G711.get(self.type, "pcm"), self.codec()[1], speed)
+
+    def describe(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"rate"} if self.type in _G711 else None)
+
+
+class Transcription(JsonBody):
+    model: Text | None = None
+    language: Text | None = None
+    languages: Annotated[list[Text], Field(max_length=200)] | None = None
+    prompt: Text | None = None
+    keywords: Annotated[list[Text], Field(max_length=1000)] | None = None
+
+
+class TurnDetection(JsonBody):
+    type: Literal["server_vad", "semantic_vad"] = "server_vad"
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
+    prefix_padding_ms: Annotated[int, Field(ge=0, le=5000)] = 300
+    silence_duration_ms: Annotated[int, Field(ge=0, le=10_000)] = 500
+    eagerness: Literal["low", "medium", "high", "auto"] = "auto"
+    create_response: bool = True
+    interrupt_response: bool = True
+
+
+class _Input(BaseModel):
+    format: Format | None = None
+    transcription: Transcription | None = None
+    turn_detection: TurnDetection | None = None
+    """Null selects manual commits, so this class is not a JsonBody, which drops nulls."""
+
+
+class Output(JsonBody):
+    format: Format = Format()
+    voice: Voice = "alloy"
+    speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
+
+
+class _Audio(JsonBody):
+    input: _Input = _Input()
+    output: Output = Output()
+
+
+class Tool(JsonBody):
+    type: Literal["function"] = "function"
+    name: Id
+    description: Text | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class ToolChoice(JsonBody):
+    type: Literal["function"]
+    name: Id
+
+
+class ResponseFields(JsonBody):
+    """What a session sets for all of its responses, and `response.create` for one."""
+
+    instructions: Text = ""
+    output_modalities: Annotated[list[Literal["text", "audio"]], Field(min_length=1)] = Field(
+        ["audio"]
+    )
+    tools: Annotated[list[Tool], Field(max_length=128)] = Field(default=[])
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
+    parallel_tool_calls: bool | None = None
+    max_output_tokens: Annotated[int, Field(ge=1, le=2**31)] | Literal["inf"] = "inf"
+
+
+class _ResponseSettings(ResponseFields):
+    audio: _Audio = _Audio()
+    prompt: Any = None
+
+
+class Update(_ResponseSettings):
+    model_config = ConfigDict(extra="allow")
+
+    type: SessionType | None = None
+    model: Id | None = None
+    include: Annotated[list[str], Field(max_length=10)] | None = None
+
+
+class Part(JsonBody):
+    type: Literal["input_text", "input_audio", "output_text", "output_audio", "text", "audio"]
+    text: Text | None = None
+    transcript: Text | None = None
+    audio: str | None = None
+
+
+class _Item(JsonBody):
+    id: Id | None = None
+
+
+class MessageItem(_Item):
+    type: Literal["message"]
+    role: Literal["system", "user", "assistant"]
+    content: list[Part]
+
+
+class CallItem(_Item):
+    type: Literal["function_call"]
+    call_id: Id | None = None
+    name: Id
+    arguments: Text
+
+
+class OutputItem(_Item):
+    type: Literal["function_call_output"]
+    call_id: Id
+    output: Text = ""
+
+
+class Reference(JsonBody):
+    type: Literal["item_reference"]
+    id: Id
+
+
+NewItem = MessageItem | CallItem | OutputItem
+_BY_TYPE = Field(discriminator="type")
+_MESSAGE_BY_DEFAULT = BeforeValidator(
+    lambda item: {"type": "message"} | item if isinstance(item, dict) else item
+)
+
+
+class ResponseRequest(_ResponseSettings):
+    conversation: Literal["auto", "none"] = "auto"
+    input: list[Annotated[NewItem | Reference, _BY_TYPE, _MESSAGE_BY_DEFAULT]] | None = None
+    metadata: Annotated[dict[Id, Id], Field(max_length=16)] | None = None
+
+
+class ClientEvent(JsonBody):
+    type: str
+    event_id: Id | None = None
+    audio: str | None = None
+    session: Update | None = None
+    item: Annotated[NewItem, _BY_TYPE, _MESSAGE_BY_DEFAULT] | None = None
+    item_id: Id | None = None
+    previous_item_id: Id | None = None
+    content_index: Literal[0] = 0
+    audio_end_ms: Annotated[int, Field(ge=0, le=2**31)] | None = None
+    response: ResponseRequest = ResponseRequest()
+    response_id: Id | None = None

@@ -14,8 +14,9 @@ from speechgate.audio.windows import Chunking, Window, Windower
 
 _STEP_SECONDS = 60
 _MONO = (
-    "is mono, and diarized_json tells speakers apart by channel. "
-    "Send a recording with one speaker on each channel, or ask for verbose_json."
+    "is mono, and with no speaker model this server tells speakers apart only by channel. "
+    "Run `speechgate pull` while online and restart it, or start it with --speakers MODEL. "
+    "Or send a recording with one speaker on each channel."
 )
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+from itertools import chain, count, islice, pairwise
+from string import ascii_uppercase
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, FailFast, Field, model_validator
@@ -9,20 +11,24 @@ from starlette.datastructures import FormData
 
 from speechgate.audio.windows import Chunking
 from speechgate.core.errors import InvalidRequestError, TooLargeError
+from speechgate.core.speakers.clustering import MAX_SPEAKERS
+from speechgate.core.speakers.diarization import SpeakerOptions
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.routers.http.json_body import validated
+from speechgate.text.subtitles import Layout
 
 _LIST_FIELDS = {"languages", "keywords", "timestamp_granularities", "include"}
 _LIST_FIELDS |= {"known_speaker_names", "known_speaker_references"}
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
 _MAX_CHARACTERS = 200_000
 """The most text that a form may have, since it is parsed on the event loop. A longer prompt loses
-its beginning instead, as a model reads only its end, and speaker references are never parsed.
+its beginning instead, as a model reads only its end, and speaker references are not counted.
 """
 
 T = TypeVar("T")
 _List = Annotated[list[T], FailFast()]
 """A list that is validated only up to its first wrong item."""
+_SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
 
 
 def _parse_strategy(value: Any) -> Any:
@@ -64,14 +70,20 @@ class TranscriptionForm(BaseModel):
     timestamp_granularities: Annotated[
         _List[Literal["word", "segment"]], BeforeValidator(_comma_separated)
     ] = []
-    include: _List[Literal["logprobs", "subtitles"]] = []
+    include: _List[Literal["logprobs", "subtitles", "progress"]] = []
     stream: bool = False
     track: Annotated[int, Field(ge=0)] | None = None
     chunking_strategy: Annotated[ChunkingStrategy, BeforeValidator(_parse_strategy)] = (
         ChunkingStrategy()
     )
-    known_speaker_names: _List[str] = []
-    known_speaker_references: _List[str] = []
+    max_line_length: Annotated[int, Field(ge=10, le=200)] = Layout.max_line_length
+    max_lines: Annotated[int, Field(ge=1, le=10)] = Layout.max_lines
+    diarize: bool = False
+    num_speakers: _SpeakerCount | None = None
+    min_speakers: _SpeakerCount | None = None
+    max_speakers: _SpeakerCount | None = None
+    known_speaker_names: _List[Annotated[str, Field(min_length=1, max_length=200)]] = []
+    known_speaker_references: Annotated[_List[str], Field(max_length=MAX_SPEAKERS)] = []
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -84,7 +96,7 @@ class TranscriptionForm(BaseModel):
         with_words = ["verbose_json", *["json"] * ("response_format" in self.model_fields_set)]
         for param, requested, formats in (
             ("timestamp_granularities", self.word_times, with_words),
-            ("include", self.include, ["json", "verbose_json"]),
+            ("include", {*self.include} - {"progress"}, ["json", "verbose_json"]),
             ("stream", self.stream, ["json", "text", "verbose_json", "diarized_json"]),
         ):
             if requested and format not in formats:
@@ -93,7 +105,29 @@ class TranscriptionForm(BaseModel):
                     f"use {' or '.join(formats)}.",
                     param=param,
                 )
+        if "progress" in self.include and not self.stream:
+            raise InvalidRequestError(
+                "'include' can have progress only with stream=true.", param="include"
+            )
         return self
+
+    @model_validator(mode="after")
+    def _check_speaker_counts(self) -> Self:
+        names = ("min_speakers", "num_speakers", "max_speakers")
+        given = [name for name in names if getattr(self, name)]
+        if given and not self.diarized:
+            raise InvalidRequestError(
+                f"'{given[0]}' needs diarize=true, or response_format diarized_json.",
+                param=given[0],
+            )
+        for low, high in pairwise(given):
+            if getattr(self, low) > getattr(self, high):
+                raise InvalidRequestError(f"'{low}' cannot be more than '{high}'.", param=low)
+        return self
+
+    @property
+    def diarized(self) -> bool:
+        return self.diarize or self.response_format == "diarized_json"
 
     @property
     def word_times(self) -> bool:
@@ -107,19 +141,28 @@ class TranscriptionForm(BaseModel):
             prompt=self.prompt[-_MAX_CHARACTERS:],
             keywords=tuple(self.keywords),
             temperature=self.temperature,
-            timed=bool(self.include) or self.word_times or not plain,
+            timed=bool(self.include) or self.word_times or self.diarize or not plain,
         )
 
-    def speaker(self, channel: int) -> str:
-        """Return a channel's speaker label: its entry in `known_speaker_names`, or else a letter.
+    def speaker_options(self) -> SpeakerOptions:
+        return SpeakerOptions(
+            self.speaker,
+            fewest=self.num_speakers or self.min_speakers or 1,
+            most=self.num_speakers or self.max_speakers,
+            names=self.known_speaker_names,
+            references=self.known_speaker_references,
+        )
 
-        Names that come with reference samples are not used, because voices are not matched to
-        samples.
+    def speaker(self, number: int) -> str:
+        """The label of the nth channel or unknown voice: a known name, then A to Z, then numbers.
+
+        A name that comes with a reference is kept for the voice that matches it.
         """
-        names = [] if self.known_speaker_references else self.known_speaker_names
-        if channel < len(names):
-            return names[channel]
-        return chr(ord("A") + channel) if channel < 26 else str(channel + 1)
+        names = self.known_speaker_names
+        in_order = [] if self.known_speaker_references else names
+        spare = chain(ascii_uppercase[len(in_order) :], map(str, count(max(26, len(in_order)) + 1)))
+        labels = chain(in_order, (label for label in spare if label not in names))
+        return next(islice(labels, number, None))
 
 
 def parse_form(form: FormData) -> TranscriptionForm:
@@ -133,11 +176,8 @@ def parse_form(form: FormData) -> TranscriptionForm:
         name, key = match.groups()
         if name not in TranscriptionForm.model_fields:
             continue
-        if name == "known_speaker_references" and value != "[]":
-            # Only the presence of references matters, and each is a data URL of up to megabytes.
-            fields[name] = [value]
-            continue
-        if name != "prompt" and isinstance(value, str) and (room := room - len(value)) < 0:
+        counted = name not in ("prompt", "known_speaker_references") and isinstance(value, str)
+        if counted and (room := room - len(str(value))) < 0:
             raise TooLargeError(
                 f"'{name}' takes the form over its limit of {_MAX_CHARACTERS:,} characters.",
                 param=name,

@@ -1,7 +1,7 @@
 """OpenAI's transcription and translation routes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
 from typing import Annotated, Any, BinaryIO
 
@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from speechgate.audio.reader import Recording
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.record import Record
+from speechgate.core.speakers.diarization import Diarization
 from speechgate.core.stt.segments import Segment
 from speechgate.core.stt.transcription import Transcription
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
@@ -55,47 +56,49 @@ async def respond(
     translate: bool,
     raw: str | None = None,
 ) -> Response:
-    by_channel = form.response_format == "diarized_json"
-    recording = Recording(
-        file, raw, by_channel, form.chunking_strategy.chunking(), track=form.track
-    )
-    job = gateway.transcribe(record, form.model, recording, form.options(translate))
     if form.stream:
-        return event_stream(_events(job, record, form))
-    async with aclosing(job.segments()) as segments:
+        return event_stream(events(gateway, record, file, form, translate))
+    job, diarization = await _start(gateway, record, file, form, translate, raw)
+    async with aclosing((diarization or job).segments()) as segments:
         transcript = [segment async for segment in segments]
+    if diarization:
+        transcript = await diarization.finish(transcript)
     # Rendering a transcript of several hours would block the event loop, so it runs on a thread.
     return await asyncio.to_thread(formats.render, transcript, job.audio_seconds, form, translate)
 
 
-async def _events(
-    job: Transcription, record: Record, form: TranscriptionForm
+async def events(
+    gateway: Gateway,
+    record: Record,
+    file: BinaryIO,
+    form: TranscriptionForm,
+    translate: bool = False,
 ) -> AsyncGenerator[dict[str, Any]]:
+    """The events of a streamed reply."""
+    job, diarization = await _start(gateway, record, file, form, translate)
+    labels_come_last = diarization is not None and not diarization.labels_at_once
     transcript: list[Segment] = []
-    async with aclosing(job.segments()) as segments:
+    async with aclosing((diarization or job).segments()) as segments:
         async for segment in segments:
             record.mark_output()
-            delta = segment.text if transcript else segment.text.lstrip()
-            event: dict[str, Any] = {"type": "transcript.text.delta", "delta": delta}
-            if "logprobs" in form.include:
-                event["logprobs"] = logprobs([segment])
-            if form.response_format == "diarized_json":
-                diarized = formats.diarized_segment(form, len(transcript), segment)
-                yield event | {"segment_id": diarized["id"]}
-                yield diarized
-            else:
-                yield event
+            if form.response_format != "diarized_json":
+                yield _delta(len(transcript), segment, form)
+            if diarization and not labels_come_last:
+                for event in _labelled_events(len(transcript), segment, form):
+                    yield event
+            if "progress" in form.include:
+                yield {"type": "transcript.progress", "seconds": round(segment.end, 3)}
             transcript.append(segment)
-    included = {}
-    if form.include:  # on a thread, for the same reason as `render`
-        included = await asyncio.to_thread(formats.included, transcript, job.audio_seconds, form)
-    input_tokens = audio_tokens(job.audio_seconds)
+    if diarization and labels_come_last:
+        transcript = await diarization.finish(transcript)
+        for number, segment in enumerate(transcript):
+            for event in _labelled_events(number, segment, form):
+                yield event
+    seconds, input_tokens = job.audio_seconds, audio_tokens(job.audio_seconds)
     yield {
         "type": "transcript.text.done",
-        "text": "".join(segment.text for segment in transcript).strip(),
         "languages": languages(transcript),
-        **included,
-        **({"words": formats.timed_words(transcript)} if form.word_times else {}),
+        **await asyncio.to_thread(formats.json_fields, transcript, seconds, form, translate),
         "usage": {
             "type": "tokens",
             "input_tokens": input_tokens,
@@ -104,3 +107,35 @@ async def _events(
             "total_tokens": input_tokens + job.token_count,
         },
     }
+
+
+async def _start(
+    gateway: Gateway,
+    record: Record,
+    file: BinaryIO,
+    form: TranscriptionForm,
+    translate: bool,
+    raw: str | None = None,
+) -> tuple[Transcription, Diarization | None]:
+    recording = Recording(file, raw, chunking=form.chunking_strategy.chunking(), track=form.track)
+    request = record, form.model, recording, form.options(translate)
+    if not form.diarized:
+        return gateway.transcribe(*request), None
+    diarization = await gateway.diarize(*request, form.speaker_options())
+    return diarization.transcription, diarization
+
+
+def _delta(number: int, segment: Segment, form: TranscriptionForm) -> dict[str, Any]:
+    text = segment.text if number else segment.text.lstrip()
+    included = {"logprobs": logprobs([segment])} if "logprobs" in form.include else {}
+    return {"type": "transcript.text.delta", "delta": text, **included}
+
+
+def _labelled_events(
+    number: int, segment: Segment, form: TranscriptionForm
+) -> Iterator[dict[str, Any]]:
+    """In `diarized_json` a delta names its segment, so it has to wait for the labels too."""
+    event = formats.diarized_segment(number, segment)
+    if form.response_format == "diarized_json":
+        yield _delta(number, segment, form) | {"segment_id": event["id"]}
+    yield event

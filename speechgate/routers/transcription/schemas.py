@@ -12,11 +12,14 @@ class Timed(BaseModel):
 
 class TimedWord(Timed):
     word: str
+    probability: float
+    speaker: str | None = None
 
 
 class TimedSegment(Timed):
     id: int | str
     text: str
+    language: str | None = None
     speaker: str | None = None
 
 
@@ -30,11 +33,17 @@ class Subtitles(BaseModel):
     vtt: str
 
 
+class Language(BaseModel):
+    code: str
+
+
 class Transcript(BaseModel):
     text: str
     usage: Seconds
     language: str | None = None
+    languages: list[Language] = []
     duration: float | None = None
     segments: list[TimedSegment] = []
     words: list[TimedWord] = []
     subtitles: Subtitles | None = None
+    labelled_text: str | None = None

@@ -1,0 +1,57 @@
+"""Tells a recording with a speaker on each channel, such as a call, from ordinary stereo."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from speechgate.audio import SPEECH_RATE, AudioError, Floats
+
+_FRAME = SPEECH_RATE // 10
+_BLOCKS_PER_STEP = 12
+_MAX_FRAMES = 6000
+"""The first ten minutes decide."""
+_SILENCE = 1e-4
+_OVER_NOISE_DB, _LEAD_DB = 10, 15
+_MIN_LEADING_FRAMES = 3
+_MIN_LEADING_SHARE = 0.25
+"""This is low because no channel leads while two people talk at once."""
+
+
+class ChannelSurvey:
+    """Counts the channels that have a speaker to themselves, in short, bounded steps."""
+
+    def __init__(self, blocks: Iterator[Floats]) -> None:
+        self._blocks = blocks
+        self._levels: list[Floats] = []
+
+    def step(self) -> int | None:
+        """The count, or None if there is more to read."""
+        try:
+            levels = [_levels(block) for block in islice(self._blocks, _BLOCKS_PER_STEP)]
+        except AudioError:
+            return 0  # reading the file for its words will report this
+        self._levels += levels
+        widths = {each.shape[1] for each in self._levels}
+        if len(widths) != 1 or widths == {1}:
+            return 0
+        if levels and sum(map(len, self._levels)) < _MAX_FRAMES:
+            return None
+        return _leading_channels(np.concatenate(self._levels))
+
+
+def _levels(block: Floats) -> Floats:
+    """Each channel's level in each frame, in decibels."""
+    frames = np.pad(block, ((0, -len(block) % _FRAME), (0, 0))).T.reshape(
+        block.shape[1], -1, _FRAME
+    )
+    return np.asarray(20 * np.log10(frames.std(axis=2).T + _SILENCE), np.float32)
+
+
+def _leading_channels(levels: Floats) -> int:
+    """A channel leads while it is well above both its own noise and every other channel."""
+    active = levels > np.percentile(levels, 10, axis=0) + _OVER_NOISE_DB
+    leading = active & (levels > np.sort(levels, axis=1)[:, -2:-1] + _LEAD_DB)
+    if leading.sum() < _MIN_LEADING_SHARE * active.any(axis=1).sum():
+        return 0
+    return int((leading.sum(axis=0) >= _MIN_LEADING_FRAMES).sum())

@@ -1,0 +1,1 @@
+"""Who said what: the engine interface, clustering, and the labelling of words."""

@@ -1,0 +1,112 @@
+"""Judges whether two groups of pieces are one speaker, on a scale that the recording itself sets.
+
+Embedding models differ in how far apart they put voices, and so do rooms and telephone lines. So
+no distance is fixed. The segmentation's links show how much one voice varies here, and how much two
+differ, and the threshold lies between those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechgate.audio import Floats
+from speechgate.core.speakers.encoder import EMBEDDED_SECONDS, Pieces
+
+Labels = NDArray[np.intp]
+
+_THRESHOLD = 0.35
+"""Groups are one speaker up to this share of the usual separation between two speakers."""
+_NOISE_MARGIN = 0.15
+"""How much further apart they may be for each unit of standard error in their means."""
+_LINK_WEIGHT = 0.25
+"""How far unanimous links between two groups move the threshold, either way."""
+_PRIOR_SEPARATION, _PRIOR_PAIRS, _PRIOR_SHARE = 1.0, 3, 0.1
+"""Until links show otherwise, voices are taken to differ by as much as one varies. This counts as a
+few pairs, plus a share of the same-speaker pairs, which outweighs a monologue's false changes.
+"""
+
+
+@dataclass
+class Groups:
+    """What scoring needs to know of each group of pieces. Every field is a sum over the pieces."""
+
+    embeddings: Floats
+    weights: Floats
+    seconds: Floats
+    links: Floats
+    """Between each two groups: the sum of their pieces' links, and of those links' sizes."""
+
+    def absorb(self, group: int, other: int) -> None:
+        for sums in (self.embeddings, self.weights, self.seconds, self.links):
+            sums[group] += sums[other]
+        self.links[:, group] += self.links[:, other]
+
+
+class Scorer:
+    """Holds the pieces of all the windows, numbered in order."""
+
+    def __init__(self, windows: Sequence[Pieces]) -> None:
+        self._embeddings = np.array([row for each in windows for row in each.embeddings])
+        self._seconds = np.concatenate([each.seconds for each in windows])
+        # The variance of an embedding falls roughly with the square root of the speech in it.
+        self._weights = np.sqrt(np.minimum(self._seconds / EMBEDDED_SECONDS, 1), dtype=np.float32)
+        pairs, links, distances, first = [], [], [], 0
+        for each in filter(lambda each: len(each.times), windows):
+            rows = np.array(each.embeddings)
+            linked = np.nonzero(each.links)
+            pairs.append(first + np.array(linked))
+            links.append(each.links[linked])
+            distances.append(_squared_distances(rows, rows)[linked])
+            first += len(rows)
+        self._pairs, self._links = np.concatenate(pairs, axis=1), np.concatenate(links)
+        self._calibrate(np.concatenate(distances))
+
+    def _calibrate(self, distances: Floats) -> None:
+        noise = (1 / self._weights[self._pairs]).sum(axis=0)
+        same, variances = self._links > 0.5, distances / noise
+        variance = np.median(variances[same]) if same.any() else variances.min(initial=1)
+        self._variance = max(float(variance), 1e-6)  # a recording may repeat itself exactly
+        # Each pair is listed in both orders.
+        prior = _PRIOR_PAIRS + _PRIOR_SHARE * same.sum() / 2
+        self._threshold = _THRESHOLD * np.average(
+            np.append(self._separation(distances, noise), _PRIOR_SEPARATION),
+            weights=np.append(np.maximum(-self._links, 0) / noise, prior),
+        )
+
+    def groups(self, labels: Labels) -> Groups:
+        """Group the first pieces by their `labels`, which count from 0."""
+        count, taken = labels.max() + 1, slice(len(labels))
+        weights, inside = self._weights[taken], self._pairs.max(axis=0) < len(labels)
+        links = self._links[inside]
+        return Groups(
+            _sums(self._embeddings[taken] * weights[:, None], labels, count),
+            _sums(weights, labels, count),
+            _sums(self._seconds[taken], labels, count),
+            _sums(np.c_[links, np.abs(links)], tuple(labels[self._pairs[:, inside]]), count, count),
+        )
+
+    def scores(self, groups: Groups, rows: slice = slice(None)) -> Floats:
+        """How alike the groups in `rows` are to every group. Above 0, they are one speaker."""
+        means = groups.embeddings / groups.weights[:, None]
+        noise = 1 / groups.weights[rows, None] + 1 / groups.weights
+        separation = self._separation(_squared_distances(means[rows], means), noise)
+        vote = groups.links[rows, :, 0] / (groups.links[rows, :, 1] + 1)
+        limit = self._threshold + _NOISE_MARGIN * np.sqrt(noise) + _LINK_WEIGHT * vote
+        return np.asarray(limit - separation, np.float32)
+
+    def _separation(self, distances: Floats, noise: Floats) -> Floats:
+        """The distance beyond what noise explains, over that between two pieces of one voice."""
+        return (distances / self._variance - noise) / 2
+
+
+def _squared_distances(rows: Floats, columns: Floats) -> Floats:
+    return np.asarray((rows**2).sum(1)[:, None] + (columns**2).sum(1) - 2 * rows @ columns.T)
+
+
+def _sums(values: Floats, index: Any, *shape: int) -> Floats:
+    sums = np.zeros((*shape, *values.shape[1:]), np.float32)
+    np.add.at(sums, index, values)
+    return sums

@@ -1,0 +1,100 @@
+"""Runs pyannote's segmentation model on a window, then a speaker embedding model on its pieces."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio.fbank import BINS, fbank
+from speechgate.audio.windows import Window, blank_window
+from speechgate.core.engine import Step
+from speechgate.core.errors import StartupError
+from speechgate.core.speakers.encoder import EMBEDDED_SECONDS, Pieces, SpeakerEncoder
+from speechgate.engines.runtime.devices import Device
+from speechgate.engines.runtime.onnx_session import open_sessions
+from speechgate.engines.speakers import segmentation
+
+_INPUTS_PER_THREAD = 3
+"""This bounds a step at about 0.2 s on a CPU."""
+
+
+@dataclass
+class _Job:
+    window: Window
+    logits: list[Floats] = field(default_factory=list)
+    found: tuple[list[slice], Floats] | None = None
+    """The pieces' samples and links, once every chunk has been segmented."""
+    embeddings: list[Floats] = field(default_factory=list)
+
+
+class OnnxSpeakerEncoder(SpeakerEncoder):
+    framework, precision = "onnxruntime", "float32"
+
+    def __init__(self, segmenter: Path, embedder: Path, device: Device) -> None:
+        # The inputs are small and of unequal lengths, so each thread takes inputs of its own.
+        sessions, actual = open_sessions([segmenter, embedder], replace(device, cores=1))
+        self._segmenter, self._embedder = sessions[segmenter], sessions[embedder]
+        device = replace(actual, cores=device.cores)
+        self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
+        self._pool = ThreadPoolExecutor(self.threads * self.lanes, thread_name_prefix="speakers")
+
+    def warm_up(self) -> None:
+        window = blank_window(EMBEDDED_SECONDS)
+        self.run([self.start(window)])
+        noise = np.random.default_rng(0).standard_normal(len(window.samples), np.float32)
+        try:
+            self._embed(noise)
+        except Exception as error:
+            raise StartupError(
+                f"it has to map filterbanks [batch, frames, {BINS}] to [batch, width] ({error})"
+            ) from error
+
+    def start(self, window: Window) -> _Job:
+        return _Job(window)
+
+    def plan(self, job: _Job) -> Step:
+        return Step("embed" if job.found else "segment", inputs=0)
+
+    def step(self, jobs: Sequence[_Job]) -> list[Pieces | None]:
+        return [self._step(job) for job in jobs]
+
+    def _step(self, job: _Job) -> Pieces | None:
+        samples = job.window.samples
+        if not job.found:
+            if self._advance(self._segment, segmentation.chunks(samples), job.logits):
+                job.found = segmentation.find_pieces(job.logits, len(samples))
+            return None
+        spans, links = job.found
+        if not self._advance(self._embed, [samples[span] for span in spans], job.embeddings):
+            return None
+        times = np.reshape([(span.start, span.stop) for span in spans], (-1, 2)) / SPEECH_RATE
+        return Pieces(job.window.start + times, job.embeddings, links)
+
+    def _advance(
+        self, model: Callable[[Floats], Floats], inputs: list[Floats], outputs: list[Floats]
+    ) -> bool:
+        """Add the outputs for the next few inputs, and say whether that was the last of them."""
+        batch = inputs[len(outputs) :][: _INPUTS_PER_THREAD * self.threads]
+        outputs += [*self._pool.map(model, batch)]
+        return len(outputs) == len(inputs)
+
+    def _segment(self, chunk: Floats) -> Floats:
+        return _run(self._segmenter, chunk[None])
+
+    def _embed(self, samples: Floats) -> Floats:
+        trim = max(0, len(samples) - int(EMBEDDED_SECONDS * SPEECH_RATE)) // 2
+        features = fbank(samples[trim : len(samples) - trim])
+        embedding = _run(self._embedder, features - features.mean(axis=0))
+        if embedding.ndim != 1:
+            raise ValueError(f"its output has {embedding.ndim + 1} dimensions")
+        return embedding / np.linalg.norm(embedding).clip(1e-12)
+
+
+def _run(session: Any, row: Floats) -> Floats:
+    """Run a batch of one. Exports differ in their names, and some have extra outputs first."""
+    [output] = session.run(None, {session.get_inputs()[0].name: row[None]})[-1]
+    return np.asarray(output, np.float32)

@@ -122,6 +122,8 @@ class Batch:
                 tqdm.write(_printable(str(output)))
                 sys.stdout.flush()
             self._counts["written"] += 1
+            if not done["text"]:
+                tqdm.write(_printable(f"{path}: no speech was found"), sys.stderr)
         except StartupError:
             raise
         except Exception as error:

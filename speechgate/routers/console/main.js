@@ -5,6 +5,7 @@ import { setOptions } from "./page.js";
 import { showRequests } from "./requests.js";
 import "./retrieval.js";
 import { showVoices } from "./speak.js";
+import { showLlmHint } from "./talk.js";
 import "./transcribe.js";
 
 const status = document.querySelector("#server");
@@ -16,6 +17,7 @@ async function showModels() {
     const models = data.filter((model) => model.task === select.dataset.task);
     setOptions(select, models.map(({ id, device }) => [id, `${id} (${device})`]));
   }
+  showLlmHint();
   await showVoices();
 }
 

@@ -24,6 +24,10 @@ export function duration(seconds) {
   return seconds < 1 ? `${Math.round(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`;
 }
 
+export function clock(seconds) {
+  return new Date(1000 * seconds).toISOString().slice(11, 19).replace(/^00:0?|^0/, "");
+}
+
 export function download(blob, name) {
   const href = URL.createObjectURL(blob);
   make("a", { href, download: name }).click();

@@ -12,7 +12,9 @@ restoreChoice(format);
 
 export async function showVoices() {
   const { voices } = await get("v1/audio/voices");
-  setOptions(voice, voices.map(({ id, language }) => [id, `${id} (${language})`]));
+  for (const select of document.querySelectorAll("select[data-voices]")) {
+    setOptions(select, voices.map(({ id, language }) => [id, `${id} (${language})`]));
+  }
 }
 
 function clearAudio() {

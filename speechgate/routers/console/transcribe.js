@@ -1,67 +1,92 @@
-// The transcription card: file uploads, subtitle downloads and the live microphone.
+// The transcription card: file uploads, downloads and the live microphone.
 // The transcript on show stays until another one has begun to arrive.
 
 import { call, events, showCurl } from "./api.js";
-import { dictate } from "./microphone.js";
-import { download, make, runAction, setStatus, stop } from "./page.js";
+import { dictate } from "./dictation.js";
+import { save } from "./downloads.js";
+import { clock, download, make, restoreChoice, runAction, setStatus, stop } from "./page.js";
+import { clearTranscript, loadPlayer, playerSeconds, showTranscript } from "./transcript.js";
 
 const PATH = "v1/audio/transcriptions";
 const SLIP = "slip"; // the reason for stopping a recording that was started by accident
 const card = document.querySelector("#transcribe");
 const output = card.querySelector(".output");
-const { file: chooser, model, language, microphone, again, srt, vtt, recording } = card.elements;
+const progress = card.querySelector(".progress");
+const saveButtons = card.querySelectorAll("[data-format]");
+const { file: chooser, model, language, speakers, microphone, again, recording } = card.elements;
 let chosen = null; // the file that "Transcribe again" sends
-let shown = null; // the transcript on show: its `file`, and its `subtitles` once they have arrived
-let pending = null; // the transcript being made, with the subtitle formats that are `wanted` from it
+let shown = null; // the transcript on show: its `file`, its speakers' `names`, and its `reply` once complete
+let pending = null; // the transcript being made, with the formats that are `wanted` from it
 let recorded = null; // the microphone's last recording: its `file`, and whether it was `saved`
 let dictation = null;
 let dictationBegan = 0;
 
 const options = () => ({ model: model.value, language: language.value.trim() });
 
+restoreChoice(speakers);
+
+function fileForm(file) {
+  const form = { file, ...options(), stream: "true", response_format: "verbose_json" };
+  if (speakers.value) form.diarize = "true";
+  if (Number(speakers.value)) form.num_speakers = speakers.value;
+  return { ...form, "timestamp_granularities[]": "word", "include[0]": "subtitles", "include[1]": "progress" };
+}
+
+// The length is unknown until the browser has read the file, and stays so if it cannot play it.
+function showProgress(seconds, length) {
+  const [bar, text] = progress.children;
+  const known = Number.isFinite(length) && length > 0;
+  if (known) bar.value = seconds / length;
+  else bar.removeAttribute("value");
+  text.textContent = seconds ? clock(seconds) + (known ? ` of ${clock(length)}` : "") : "";
+}
+
 function updateButtons() {
   chooser.disabled = Boolean(dictation);
   again.disabled = Boolean(dictation) || !chosen;
-  srt.disabled = vtt.disabled = Boolean(dictation) || !(pending ?? shown)?.file;
+  for (const button of saveButtons) button.disabled = Boolean(dictation) || !(pending ?? shown)?.file;
   recording.hidden = !recorded;
   microphone.textContent = dictation ? "Stop microphone" : "Use microphone";
   output.ariaBusy = Boolean(pending && pending !== shown);
+  progress.hidden = !pending;
+  loadPlayer(shown?.file);
 }
 
 function show(transcript, node) {
-  if (shown !== transcript) output.replaceChildren();
+  if (shown !== transcript) clearTranscript();
   shown = transcript;
   output.append(node);
   output.scrollTop = output.scrollHeight;
   updateButtons();
 }
 
-function saveSubtitles({ file, subtitles }, format) {
-  download(new Blob([subtitles[format]]), `${file.name.replace(/\.[^.]*$/, "")}.${format}`);
-}
-
-// One request gives the text and both subtitle files. If another action replaces it while a download
+// One request gives the text and every download. If another action replaces it while a download
 // is waiting, it carries on out of sight.
 async function receive(transcript, replaced) {
   const request = new AbortController();
   replaced.onabort = () => transcript.wanted.size || request.abort();
-  const form = { file: transcript.file, ...options(), stream: "true", "include[]": "subtitles" };
+  const form = fileForm(transcript.file);
   for await (const event of events(await call(PATH, { card, signal: request.signal, form }))) {
-    if (!replaced.aborted) show(transcript, event.delta ?? "");
-    transcript.subtitles ??= event.subtitles;
+    if (event.type === "transcript.text.done") transcript.reply = event;
+    if (replaced.aborted) continue;
+    if (event.type === "transcript.progress") {
+      showProgress(event.seconds, shown === transcript ? playerSeconds() : NaN);
+    } else show(transcript, event.delta ?? "");
+    if (transcript.reply) showTranscript(transcript.reply, transcript.names);
   }
-  for (const format of transcript.wanted) saveSubtitles(transcript, format);
+  for (const format of transcript.wanted) save(transcript, format);
 }
 
 function transcribe(file) {
   runAction(card, async (replaced) => {
-    const transcript = (pending = { file, wanted: new Set() });
+    const transcript = (pending = { file, wanted: new Set(), names: new Map() });
+    showProgress(0);
     updateButtons();
     try {
       await receive(transcript, replaced);
       return output.textContent ? "" : "No speech was found.";
     } catch (error) {
-      const unsaved = transcript.wanted.size ? ` No subtitles were saved for ${file.name}.` : "";
+      const unsaved = transcript.wanted.size ? ` Nothing was saved for ${file.name}.` : "";
       if (replaced.aborted && unsaved) setStatus(card, error.message + unsaved, true);
       const kept = shown?.file && shown !== transcript ? ` The earlier transcript of ${shown.file.name} is kept.` : "";
       throw new Error(error.message + unsaved + kept);
@@ -95,11 +120,11 @@ for (const type of ["dragover", "dragleave", "drop"]) {
   });
 }
 
-for (const button of [srt, vtt]) {
+for (const button of saveButtons) {
   button.addEventListener("click", () => {
-    if (!pending && shown.subtitles) return saveSubtitles(shown, button.name);
-    if (!pending) transcribe(shown.file); // a live or broken-off transcript has no subtitles
-    const formats = [...pending.wanted.add(button.name)].map((each) => each.toUpperCase()).join(" and ");
+    if (!pending && shown.reply) return save(shown, button.dataset.format);
+    if (!pending) transcribe(shown.file); // a live or broken-off transcript has no word times
+    const formats = [...pending.wanted.add(button.dataset.format)].map((each) => each.toUpperCase()).join(" and ");
     setStatus(card, `Working… ${formats} will be saved when the transcript is complete.`);
   });
 }

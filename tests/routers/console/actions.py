@@ -6,8 +6,12 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from speechgate.engines.tts.piper_defaults import REPOSITORY
+from tests.support.server import only
+
 KEY = "a/b+c=(d)"
 AUTHORIZED = {"authorization": f"Bearer {KEY}"}
+SPEECH_MODELS = only(stt="openai/whisper-base", tts=REPOSITORY)
 
 
 def curl(page, card, folder):

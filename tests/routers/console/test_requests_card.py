@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.routers.console.actions import AUTHORIZED, KEY, button, choose, downloaded
+from tests.routers.console.actions import AUTHORIZED, KEY, SPEECH_MODELS, button, choose, downloaded
 from tests.support.helpers import samples_of, wav
 from tests.support.outside import free_port
-from tests.support.server import only, serve
+from tests.support.server import serve
 
 pytestmark = pytest.mark.slow
 
@@ -123,7 +123,7 @@ def test_a_file_that_has_gone_is_not_blamed_on_the_server(page, spoken, tmp_path
 
 
 def test_each_card_says_that_the_server_died_and_keeps_its_choices_for_the_restart(tab, spoken):
-    flags = (f"--port={free_port()}", "--stt=openai/whisper-base", *only()[2:])
+    flags = (f"--port={free_port()}", *SPEECH_MODELS)
     status = tab.locator("#transcribe .status")
     with serve(*flags) as server:
         tab.goto(server.url)

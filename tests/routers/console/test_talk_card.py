@@ -1,0 +1,89 @@
+"""The Talk card, with a microphone that speaks when it is told to, and a scripted LLM."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.routers.console.actions import SPEECH_MODELS, button
+from tests.support.llm import chunk, scripted_llm
+from tests.support.server import serve
+
+pytestmark = pytest.mark.slow
+
+MICROPHONE = """async (bytes) => {
+    const context = new AudioContext();
+    const buffer = await context.decodeAudioData(new Uint8Array(bytes).buffer);
+    const microphone = context.createMediaStreamDestination();
+    const hum = new ConstantSourceNode(context, { offset: 0 });
+    hum.connect(microphone);
+    hum.start();
+    navigator.mediaDevices.getUserMedia = async () => microphone.stream;
+    window.say = () => {
+        const source = new AudioBufferSourceNode(context, { buffer });
+        source.connect(microphone);
+        source.start();
+    };
+}"""
+STORY = "Hello <b>there</b>. " + "The river runs on to the sea. " * 8 + "The end."
+
+
+def start(page, spoken):
+    """Start a conversation by keyboard, and return the list that collects the page's events."""
+    sent = []
+    page.on("websocket", lambda ws: ws.on("framesent", lambda text: sent.append(json.loads(text))))
+    page.locator("#talk textarea").fill("Be brief.")
+    page.evaluate(MICROPHONE, list(spoken))
+    button(page, "Start talking").press("Enter")
+    expect(page.locator("#talk .status")).to_have_text("Listening…")
+    page.evaluate("say()")
+    return sent
+
+
+def test_an_answer_is_timed_and_an_interruption_keeps_only_what_was_played(tab, spoken):
+    status, lines = tab.locator("#talk .status"), tab.locator(".conversation li")
+    with scripted_llm() as llm, serve(*SPEECH_MODELS, f"--chat={llm.url}") as server:
+        llm.script = [chunk(content=STORY), chunk("stop")]
+        tab.goto(server.url)
+        expect(tab.locator("[name=llm]")).to_have_value("scripted")
+        expect(tab.locator("#talk .hint")).to_be_hidden()
+        tab.locator("[name=llm]").select_option("other")
+        sent = start(tab, spoken)
+        expect(lines.nth(0)).to_contain_text("lazy dog")
+        stages = r"First audio after .*s: transcript .*s · LLM .*s · voice .*s"
+        expect(lines.nth(1)).to_contain_text(re.compile(stages))
+        expect(status).to_contain_text("Speaking")
+        assert llm.body["model"] == "other"
+        assert llm.body["messages"][0] == {"role": "system", "content": "Be brief."}
+
+        llm.script = [chunk(content="This answer is cut off by the button. And it goes on"), "hang"]
+        tab.wait_for_timeout(1500)  # lets the first sentence play
+        tab.evaluate("say()")
+        expect(lines.nth(1)).to_contain_text("Interrupted after")
+        expect(lines.nth(3)).to_contain_text("First audio")
+        [cut] = [each for each in sent if each["type"] == "conversation.item.truncate"]
+        assert cut["audio_end_ms"] >= 1000
+        _, _, answer, _ = (each["content"] for each in llm.body["messages"])
+        assert answer.startswith("Hello")
+        assert "The end" not in answer
+        expect(lines.nth(1).locator("span")).to_have_text(answer)
+
+        button(tab, "Interrupt").press("Enter")
+        expect(lines.nth(3)).to_contain_text("Interrupted after")
+        expect(status).to_have_text("Listening…")
+        assert llm.hung_up.wait(60)
+        expect(button(tab, "Stop talking")).to_be_focused()
+        tab.keyboard.press("Enter")
+        expect(status).to_have_text("The conversation has ended.")
+    expect(tab.locator(".conversation .failed, .conversation span b")).to_have_count(0)
+    tab.set_viewport_size({"width": 320, "height": 900})
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+def test_without_an_llm_the_card_and_the_failed_answer_say_how_to_add_one(page, spoken):
+    expect(page.locator("#talk .hint")).to_contain_text("--chat URL")
+    expect(page.locator("#talk .hint")).to_be_visible()
+    start(page, spoken)
+    expect(page.locator(".conversation .failed")).to_contain_text("--chat")
+    expect(page.locator("#talk .status")).to_have_text("Listening…")

@@ -3,7 +3,7 @@
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby, pairwise
@@ -22,6 +22,8 @@ _WORD = regex.compile(
     rf"\s*+(?:{_OPENER}*+(?={UNSPACED_LETTER})\X(?:(?!{_OPENER})\p{{P}})*"
     rf"|(?:(?!{_OPENER}{{0,3}}{UNSPACED_LETTER})\S)+|\S)"
 )
+_MAX_WORD_CHARACTERS = 1000
+"""Only this much of a word is compared, because normalizing piled-up marks takes quadratic time."""
 _MAX_SPELT_CHARACTERS = 40
 """A longer word is compared as it is written, because spelling it out could take very long."""
 _BREAK_SECONDS = 0.25
@@ -63,17 +65,9 @@ def align(text: str, heard: Sequence[Word], language: str, duration: float) -> A
     for i, j in pair_letters(written, said):
         shares[int(said.owners[j])][index := int(written.owners[i])] += 1
         same[index] += written.text[i] == said.text[j]
-    unmatched = [[heard[at] for at in run] for run in _runs_outside(shares, len(heard))]
 
     spans = _heard_spans(shares, heard)
-    for run in _runs_outside(spans, len(texts)):
-        before, after = spans.get(run[0] - 1), spans.get(run[-1] + 1)
-        room = before[1] if before else 0, after[0] if after else duration
-        opens_phrase = after and (not before or (breaks[run[0] - 1] and not breaks[run[-1]]))
-        sizes = [len(keys[index]) for index in run]
-        span = _unheard_span(room, sum(sizes), bool(opens_phrase), heard)
-        spans.update(zip(run, spread(sizes, *span), strict=True))
-
+    spans |= _unheard_spans(spans, keys, breaks, heard, duration)
     words: list[Word] = []
     probabilities: list[float] = []
     for index, (word, key) in enumerate(zip(texts, keys, strict=True)):
@@ -82,13 +76,14 @@ def align(text: str, heard: Sequence[Word], language: str, duration: float) -> A
         # A sign that stands alone has no sound, so it is as certain as the word before it.
         certainty = probabilities[-1] if probabilities else 1.0
         probabilities.append(same[index] / len(key) if key else certainty)
-    passages = [run for run in unmatched if len(run) >= _MIN_UNMATCHED_WORDS]
-    return Alignment(words, probabilities, passages, language, duration)
+    runs = _runs_outside(shares, len(heard))
+    unmatched = [[heard[at] for at in run] for run in runs if len(run) >= _MIN_UNMATCHED_WORDS]
+    return Alignment(words, probabilities, unmatched, language, duration)
 
 
 def _as_spoken(word: str, language: str) -> str:
     """The word's plain letters, with numbers and abbreviations spelt out."""
-    word = unicodedata.normalize("NFKC", word.strip()[:1000])
+    word = unicodedata.normalize("NFKC", word.strip()[:_MAX_WORD_CHARACTERS])
     if language in CHINESE:
         word = in_script(word, "simplified")
     elif not word.isalpha() and len(word) <= _MAX_SPELT_CHARACTERS:
@@ -114,12 +109,26 @@ def _runs_outside(paired: Container[int], count: int) -> list[list[int]]:
     return [[*run] for inside, run in groupby(range(count), paired.__contains__) if not inside]
 
 
-def _unheard_span(room: Span, letters: int, opens_phrase: bool, heard: Sequence[Word]) -> Span:
-    """Where words that were not heard lie. In ample room they keep to the rest of their phrase."""
-    (start, end), seconds = _speech_within(*room, heard), _LETTER_SECONDS * letters
-    if opens_phrase:
-        return _speech_within(max(start, end - seconds), end, heard)
-    return _speech_within(start, min(end, start + seconds), heard)
+def _unheard_spans(
+    spans: dict[int, Span],
+    keys: Sequence[str],
+    breaks: Sequence[bool],
+    heard: Sequence[Word],
+    duration: float,
+) -> Iterator[tuple[int, Span]]:
+    """Spread the words that have no span between their neighbours. Where that room is ample, they
+    stay next to the neighbour in their own phrase.
+    """
+    for run in _runs_outside(spans, len(keys)):
+        before, after = spans.get(run[0] - 1), spans.get(run[-1] + 1)
+        room = before[1] if before else 0, after[0] if after else duration
+        start, end = _speech_within(*room, heard)
+        sizes = [len(keys[index]) for index in run]
+        if after and (not before or (breaks[run[0] - 1] and not breaks[run[-1]])):
+            start = max(start, end - _LETTER_SECONDS * sum(sizes))
+        else:
+            end = min(end, start + _LETTER_SECONDS * sum(sizes))
+        yield from zip(run, spread(sizes, *_speech_within(start, end, heard)), strict=True)
 
 
 def _speech_within(start: float, end: float, heard: Sequence[Word]) -> Span:

@@ -19,7 +19,7 @@ WORKDIR /home/speechgate
 VOLUME /models
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=30s \
-    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ.get('SPEECHGATE_PORT') or 8000)); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
+    CMD ["python", "-m", "speechgate.app.probe"]
 ENTRYPOINT ["speechgate"]
 CMD ["serve"]
 

@@ -26,8 +26,8 @@ test-all: test test-slow test-agents
 test-slow: .venv/all/.installed .venv/mlflow/.installed
 	.venv/all/bin/pytest -m "slow and not agents" $(ARGS)
 
-test-agents: .venv/.dev .venv/agents/.installed
-	$(BIN)/pytest -m agents $(ARGS)
+test-agents: .venv/all/.installed .venv/agents/.installed .venv/agents/.node
+	.venv/all/bin/pytest -m agents $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -69,11 +69,16 @@ gpu-check:
 
 # The tests run these programs from separate environments, because their pins conflict with ours.
 .venv/mlflow/.installed: PACKAGES := mlflow==3.18.2
-.venv/agents/.installed: PACKAGES := livekit-plugins-openai==1.8.9 "pipecat-ai[openai]==1.15.0"
-.venv/mlflow/.installed .venv/agents/.installed: | .venv/pyvenv.cfg
+.venv/agents/.installed: PACKAGES := livekit-plugins-openai==1.8.9 "pipecat-ai[openai]==1.15.0" \
+	"openai-agents[voice]==0.28.0"
+.venv/mlflow/.installed .venv/agents/.installed: Makefile | .venv/pyvenv.cfg
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install $(PACKAGES)
 	@touch $@
+
+.venv/agents/.node: .venv/agents/.installed
+	$(if $(shell command -v npm),npm install --prefix $(@D) --no-save --no-audit --ignore-scripts \
+		openai@7.79.0 ws@8.23.4 && touch $@)
 
 # Any install of speechgate brings back the CPU build of ONNX Runtime, and then this runs again.
 .venv/.cuda: .venv/.base $(if $(wildcard .venv/lib/*/site-packages/onnxruntime-*.dist-info),FORCE)

@@ -11,7 +11,7 @@ from tests.support.server import DATA, STEADY, serve
 @pytest.fixture(scope="session")
 def server():
     """A server with every protocol on. It has the default models, except for a smaller Whisper."""
-    flags = ("--stt=openai/whisper-base", "--grpc-port=0", "--wyoming-port=0")
+    flags = ("--stt=openai/whisper-base", "--speakers=none", "--grpc-port=0", "--wyoming-port=0")
     with serve(*flags, command=STEADY) as running:
         yield running
 

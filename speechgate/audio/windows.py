@@ -15,6 +15,8 @@ def frames(seconds: float) -> int:
 
 
 _TARGET_PEAK, _MAX_GAIN = 0.1, 100.0
+_STRETCH_PAUSE, _STRETCH_SPEECH = 0.25, 1.5
+"""In seconds: the shortest pause between two stretches, and the least speech in one."""
 WEAK_SPEECH_RATIO = 0.6
 """Next to clear speech, a frame counts as speech at this fraction of the threshold, because words
 that the detector misses are never transcribed.
@@ -44,6 +46,40 @@ class Window:
     def seconds(self) -> float:
         return len(self.samples) / SPEECH_RATE
 
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
+
+    @property
+    def speech_probability(self) -> float:
+        """The voice detector's mean probability, from the first likely speech to the last."""
+        likely = np.flatnonzero(self.speech >= self.speech.max() / 3)
+        return float(self.speech[likely[0] : likely[-1] + 1].mean())
+
+    def frame_at(self, time: float) -> int:
+        """The frame that starts nearest to a time in the recording."""
+        return max(0, round((time - self.start) * SPEECH_RATE / FRAME))
+
+    def part(self, first: int, end: int | None = None) -> "Window":
+        """The frames from `first` up to `end`."""
+        samples = self.samples[first * FRAME : end and end * FRAME]
+        start = self.start + first * FRAME / SPEECH_RATE
+        return Window(start, samples, self.speech[first:end], self.channel)
+
+    def between(self, start: float, end: float) -> "Window":
+        """The part between two times in the recording."""
+        return self.part(self.frame_at(start), None if end >= self.end else self.frame_at(end))
+
+    def stretches(self) -> list["Window"]:
+        """Split in the middle of each pause, longest first, while each part has enough speech."""
+        spoken = np.flatnonzero(self.speech >= WEAK_SPEECH_RATIO * Chunking.threshold)
+        pauses, cuts = np.diff(spoken) - 1, [0, len(spoken)]
+        for at in np.argsort(-pauses, kind="stable")[: (pauses >= frames(_STRETCH_PAUSE)).sum()]:
+            if min(abs(at + 1 - cut) for cut in cuts) >= frames(_STRETCH_SPEECH):
+                cuts.append(at + 1)
+        edges = [int(spoken[at - 1] + spoken[at] + 1) // 2 for at in sorted(cuts[2:])]
+        return [self.part(*each) for each in zip([0, *edges], [*edges, None], strict=True)]
+
     def split(self, near: float) -> tuple["Window", "Window"]:
         """Split at a quiet moment around `near` seconds. Each part gets at least a fifth."""
         count = len(self.samples) // FRAME
@@ -51,16 +87,7 @@ class Window:
         reach = count // 12
         first = int(np.clip(frames(near) - reach, count // 5, count - count // 5 - 2 * reach))
         frame = first + int(np.convolve(levels, np.ones(8), "same")[first:][: 2 * reach].argmin())
-        cut = frame * FRAME
-        return (
-            Window(self.start, self.samples[:cut], self.speech[:frame], self.channel),
-            Window(
-                self.start + cut / SPEECH_RATE,
-                self.samples[cut:],
-                self.speech[frame:],
-                self.channel,
-            ),
-        )
+        return self.part(0, frame), self.part(frame)
 
 
 def blank_window(seconds: float) -> Window:

@@ -1,6 +1,7 @@
 """The catalog of models that this server offers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from speechgate.core.chat.relay import ChatModels
@@ -36,9 +37,18 @@ class Catalog:
         self, task: ModelTask, name: str, aliases: Sequence[str], engine: Model[Any, Any]
     ) -> None:
         device = f"remote {name}" if engine.device == "remote" else engine.device
+        engine.name = name
         model = LoadedModel(task, name, aliases, engine, self._schedulers.for_device(device))
         self._models.append(model)
         self._metrics.queued.labels(name).set_function(lambda: model.queue()["waiting"])
+
+    def link(self, task: ModelTask, name: str, fallback: str | None) -> LoadedModel[Any]:
+        """Give a model its fallback, if it has one, and return the model."""
+        places = {each.name: at for at, each in enumerate(self._models) if each.task is task}
+        at = places[name]
+        if fallback:
+            self._models[at] = replace(self._models[at], fallback=self._models[places[fallback]])
+        return self._models[at]
 
     def require_loaded(self) -> None:
         if not self.loaded:

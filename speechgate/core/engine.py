@@ -8,6 +8,9 @@ from typing import Generic, TypeVar
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+STEP_SECONDS = 0.03
+"""A step of small parts, such as encoder layers or decoder passes, goes on for this long."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -98,6 +101,9 @@ class Backend:
 
 class Model(Engine[Job, Result], Backend):
     """An engine with weights."""
+
+    name = ""
+    """The configured name, which the catalog sets."""
 
     @abstractmethod
     def warm_up(self) -> None:

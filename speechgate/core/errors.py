@@ -7,11 +7,19 @@ class GatewayError(Exception):
     code = "internal_error"
 
     def __init__(
-        self, message: str, *, param: str | None = None, retry_after: str | None = None
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        retry_after: str | None = None,
     ) -> None:
-        """`retry_after` is an upstream server's Retry-After header, to pass on to the caller."""
+        """`code` replaces the class's own, where clients look for a more exact one.
+
+        `retry_after` is an upstream server's Retry-After header, to pass on to the caller.
+        """
         super().__init__(message)
-        self.param, self.retry_after = param, retry_after
+        self.param, self.code, self.retry_after = param, code or self.code, retry_after
 
 
 class RefusedError(GatewayError):

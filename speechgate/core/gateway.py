@@ -13,14 +13,19 @@ from speechgate.core.requests.record import Record
 from speechgate.core.retrieval import pipeline as retrieval
 from speechgate.core.scheduling.cpu_work import CpuWork
 from speechgate.core.scheduling.scheduler import Scheduler
+from speechgate.core.speakers.diarization import Diarization, SpeakerOptions
 from speechgate.core.speech_tokens.pipeline import Detokenization, SpeechTokens, tokenize
+from speechgate.core.stt.alignment import align_recording
 from speechgate.core.stt.live import LiveTranscription
 from speechgate.core.stt.recognizer import RecognitionOptions
-from speechgate.core.stt.segments import validated_options
+from speechgate.core.stt.segments import expected_languages, validated_options
 from speechgate.core.stt.transcription import Transcription
+from speechgate.core.stt.turn_model import Judge, judge
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.core.tts.speech import Speech, SpeechOptions, SpeechRequest
 from speechgate.core.tts.voices import select_voice
+from speechgate.text.alignment import Alignment
+from speechgate.text.replacements import Replacements
 
 
 class Gateway:
@@ -39,28 +44,60 @@ class Gateway:
         limits: Limits,
         speech_options: SpeechOptions,
         decode_ids: retrieval.DecodeIds,
+        replacements: Replacements,
     ) -> None:
+        self._replacements = replacements
         self._catalog, self._chat_models, self._limits = catalog, chat_models, limits
         self._speech_options, self._decode_ids = speech_options, decode_ids
         self._decode = partial(cpu.submit, CpuWork[Any]("decode"))
+        self._cluster = partial(cpu.submit, CpuWork[Any]("speakers"))
         self._tokenize = partial(cpu.submit, CpuWork[Any]("tokenize"))
 
     def transcribe(
         self, record: Record, model: str | None, recording: Recording, options: RecognitionOptions
     ) -> Transcription:
         found, limit = self._find(record, ModelTask.STT, model), self._limits.max_audio_seconds
-        return Transcription(found, self._decode, record, recording, options, limit)
+        return Transcription(
+            found, self._decode, record, recording, options, limit, self._replacements
+        )
+
+    async def diarize(
+        self,
+        record: Record,
+        model: str | None,
+        recording: Recording,
+        options: RecognitionOptions,
+        speakers: SpeakerOptions,
+    ) -> Diarization:
+        """`model` names the transcription model. The speaker model is always the first."""
+        validated_options(self._find(record, ModelTask.STT, model), options)
+        encoder = next(iter(self._catalog.models(ModelTask.SPEAKERS)), None)
+        job = Diarization(encoder, self._cluster, record, speakers)
+        await job.start(recording, options, partial(self.transcribe, record, model))
+        return job
 
     def transcribe_live(
         self, record: Record, model: str | None, options: RecognitionOptions, languages: set[str]
     ) -> LiveTranscription:
         found, limit = self._find(record, ModelTask.STT, model), self._limits.max_audio_seconds
-        return LiveTranscription(found, record, options, languages, limit)
+        return LiveTranscription(found, record, options, languages, limit, self._replacements)
+
+    async def align(
+        self, record: Record, model: str | None, recording: Recording, text: str, language: str
+    ) -> Alignment:
+        candidates = expected_languages(self._find(record, ModelTask.STT, model))
+        transcribe = partial(self.transcribe, record, model, recording)
+        return await align_recording(transcribe, candidates, text, language)
 
     def check_transcription(self, model: str | None, options: RecognitionOptions) -> str:
         """Raise whatever a transcription with these options would, or return its model's name."""
         validated_options(found := self._catalog.find(ModelTask.STT, model), options)
         return found.name
+
+    def turn_judge(self) -> Judge | None:
+        """Gives the probability that a speaker has finished. None if there is no turn model."""
+        models = self._catalog.models(ModelTask.TURNS)
+        return partial(judge, models[0]) if models else None
 
     def speak(self, record: Record, model: str | None, request: SpeechRequest) -> Speech:
         """Unless `model` names a loaded model outright, the voice may come from any of them."""

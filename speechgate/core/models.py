@@ -20,10 +20,12 @@ class ModelTask(StrEnum):
     """The values are the names of the settings that choose each task's models."""
 
     STT = "stt"
+    SPEAKERS = "speakers"
     TTS = "tts"
     EMBEDDING = "embedding"
     RERANK = "rerank"
     SPEECH_TOKENS = "speech_tokens"
+    TURNS = "turn_model"
     CHAT = "chat"
 
 
@@ -66,6 +68,8 @@ class LoadedModel(NamedModel[M_co]):
     """A model whose jobs go through one of this process's schedulers."""
 
     scheduler: Scheduler
+    fallback: "LoadedModel[M_co] | None" = None
+    """The model that takes the work that this one cannot do."""
 
     def queue(self) -> dict[str, Any]:
         """How many jobs wait for this model, and how many it is running."""

@@ -23,13 +23,13 @@ def spell_digits(text: str, language: str) -> str:
     """Spell out numbers for an engine that reads only letters, if the language's are known."""
     if language == "hi":
         return re.sub(r"(\d+(?:,\d{2,3})*)(?:\.(\d+))?", _in_hindi, text)
-    if language not in CONVERTER_CLASSES:
+    if language not in CONVERTER_CLASSES or language == "am":  # its Amharic fails on most numbers
         return text
     group, point = (",", ".") if language in _DECIMAL_POINT else (".\u00a0\u202f ", ",")
 
     def spell(found: re.Match[str]) -> str:
         whole, fraction = re.sub(r"\D", "", found[1]), found[2]
-        with suppress(ArithmeticError, LookupError, NotImplementedError):
+        with suppress(ArithmeticError, LookupError, NotImplementedError, ValueError):
             if len(whole + (fraction or "")) <= 15:
                 number = float(f"{whole}.{fraction}") if fraction else int(whole)
                 return f" {num2words(number, lang=language)} "

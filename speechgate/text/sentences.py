@@ -39,6 +39,10 @@ def finished(text: str) -> int:
     return start + _last_break(text[start : start + MAX_CHARACTERS])
 
 
+def first_sentence(text: str) -> str:
+    return next(_sentences(text))
+
+
 def may_end_sentence(text: str) -> bool:
     """Whether a new sentence could come next. A stop after a digit may be a decimal point."""
     return bool(finished(text + " A")) and not re.search(r"\d\.$", text)

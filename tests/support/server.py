@@ -26,7 +26,7 @@ def environment(**extra):
 
 def only(**models):
     """Flags that load these models and no others."""
-    tasks = dict.fromkeys(("stt", "tts", "embedding", "rerank"), "none") | models
+    tasks = dict.fromkeys(("stt", "speakers", "tts", "embedding", "rerank"), "none") | models
     return [f"--{task}={model}" for task, model in tasks.items()]
 
 

@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
@@ -22,8 +22,8 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         add("--url", default="http://127.0.0.1:8000", help="the server (%(default)s)")
         add("--api-key", metavar="KEY", help="a bearer key (SPEECHGATE_API_KEY)")
         add("--model", default=model, help="the model to ask for (%(default)s)")
-        add("--clients", type=_positive, default=1, metavar="N", help="parallel clients (1)")
-        add("--timeout", type=_positive, default=3600, metavar="SECONDS", help="for a reply (3600)")
+        add("--clients", type=positive, default=1, metavar="N", help="parallel clients (1)")
+        add("--timeout", type=positive, default=3600, metavar="SECONDS", help="for a reply (3600)")
         add("--json", action="store_true", help="print JSON in place of a table")
         return add
 
@@ -35,7 +35,7 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
     add = task("speak", "tts-1", "send texts; report the time to first audio, speed and stalls")
     add("files", nargs="*", type=Path, metavar="FILE", help="a text a line (built-in sentences)")
     add("--voice", default="alloy", help="the voice to ask for (%(default)s)")
-    add("--requests", type=_positive, metavar="N", help="in all (each text, and 4 a client)")
+    add("--requests", type=positive, metavar="N", help="in all (each text, and 4 a client)")
 
 
 def run(arguments: argparse.Namespace) -> int:

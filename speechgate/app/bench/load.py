@@ -33,15 +33,19 @@ class ReplyError(Exception):
     """The server answered, but not with a result."""
 
 
-def connect(url: str, api_key: str | None, timeout: float) -> httpx.Client:
-    """Create the HTTP client. `url` is the server's root, its /v1 URL, or an audio route."""
+def base_url(url: str) -> httpx.URL:
+    """The OpenAI base URL. `url` is the server's root, its /v1 URL, or an audio route."""
     url = re.sub(r"/audio/\w+$", "", url.rstrip("/"))
     try:
         base = httpx.URL(url if "://" in url else f"http://{url}")
     except httpx.InvalidURL as error:
         raise StartupError(f"--url is not a URL: {error}") from None
+    return base.copy_with(path="/v1") if base.path == "/" else base
+
+
+def connect(url: str, api_key: str | None, timeout: float) -> httpx.Client:
     return httpx.Client(
-        base_url=base.copy_with(path="/v1") if base.path == "/" else base,
+        base_url=base_url(url),
         headers={"authorization": f"Bearer {api_key}"} if api_key else {},
         timeout=timeout,
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),

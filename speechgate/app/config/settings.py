@@ -77,6 +77,7 @@ class SttSettings(ModelSettings):
     beam_size: Annotated[int, Field(ge=1, le=16)] | None = None
     runtime: Annotated[Literal["auto", "ctranslate2", "torch"], ANY_CASE] = "auto"
     languages: list[Name] = []
+    fallback: Name | None = None
 
 
 class ReferenceSettings(_Table):
@@ -139,7 +140,9 @@ class Settings(_Table):
     cors_origins: Annotated[list[Origin], BeforeValidator(parse_list)] = []
 
     stt: Models[SttSettings] | None = None
-    """None selects the default model, which depends on the device."""
+    """None selects the default models, which depend on the device."""
+    speakers: Models[ModelSettings] | None = None
+    """None selects the default model, and the server starts without it if it cannot be had."""
     tts: Models[TtsSettings] = [TtsSettings(model="rhasspy/piper-voices")]
     embedding: Models[EncoderSettings] = [
         EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
@@ -169,6 +172,7 @@ class Settings(_Table):
     max_memory_bytes: Bytes = ByteSize(256 * 2**20)
     max_audio_seconds: PositiveFloat = 12 * 3600
     max_speech_characters: PositiveInt = 100_000
+    max_conversation_characters: Annotated[int, Field(ge=1000)] = 32_000
     max_inputs: PositiveInt = 2048
     stall_seconds: Seconds = 60
     hung_seconds: Seconds = 300

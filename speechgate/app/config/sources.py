@@ -19,8 +19,8 @@ from speechgate.app.config.values import model_tables
 from speechgate.core.errors import StartupError
 
 PREFIX = "SPEECHGATE_"
-MODEL_KEYS = ("stt", "tts", "embedding", "rerank", "speech_tokens")
-_PATH_KEYS = {"model", "voices_folder", "vocoder", "cosyvoice", "voice"}
+MODEL_KEYS = ("stt", "speakers", "tts", "embedding", "rerank", "speech_tokens")
+_PATH_KEYS = {"model", "fallback", "voices_folder", "vocoder", "cosyvoice", "voice"}
 
 
 def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> Settings:
@@ -74,7 +74,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     check_tables(table, path)
     for key in table.keys() & MODEL_KEYS:
         table[key] = [_resolve_paths(path, entry) for entry in model_tables(table[key])]
-    for key in table.keys() & {"api_key_file", "spool_folder"}:
+    for key in table.keys() & {"api_key_file", "tls_cert", "tls_key", "spool_folder"}:
         if isinstance(table[key], str) and table[key].strip():
             table[key] = str(path.parent / Path(table[key].strip()).expanduser())
     return table

@@ -26,16 +26,23 @@ from speechgate.routers.chat import routes as chat
 from speechgate.routers.http import errors
 from speechgate.routers.operations import models
 from speechgate.routers.operations import routes as operations
+from speechgate.routers.realtime import client_secrets
 from speechgate.routers.realtime import routes as realtime
-from speechgate.routers.realtime.session import OPERATION as REALTIME
+from speechgate.routers.realtime.config import OPERATION as REALTIME
 from speechgate.routers.retrieval import embeddings, rerank
 from speechgate.routers.speech import routes as speech
 from speechgate.routers.speech import tokens as speech_tokens
-from speechgate.routers.transcription import bazarr
+from speechgate.routers.transcription import alignments, bazarr
 from speechgate.routers.transcription import routes as transcriptions
 
-_UPLOAD_ROUTERS = (transcriptions.router, bazarr.router, speech_tokens.router)
-_JSON_ROUTERS = (speech.router, embeddings.router, rerank.router, chat.router)
+_UPLOAD_ROUTERS = (transcriptions.router, alignments.router, bazarr.router, speech_tokens.router)
+_JSON_ROUTERS = (
+    speech.router,
+    embeddings.router,
+    rerank.router,
+    chat.router,
+    client_secrets.router,
+)
 _EXPOSED_HEADERS = (
     "x-request-id",
     "server-timing",

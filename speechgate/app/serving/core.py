@@ -20,6 +20,7 @@ from speechgate.core.scheduling.devices import Schedulers
 from speechgate.core.tts.speech import SpeechOptions
 from speechgate.engines.chat.llm_server import LlmServer
 from speechgate.engines.retrieval import cl100k
+from speechgate.text.replacements import Replacements
 from speechgate.text.speakable import Dictionary
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,13 @@ class Core:
             settings.normalize_text, Dictionary(settings.pronunciations), settings.voice_aliases
         )
         self.gateway = Gateway(
-            self.catalog, self.chat_models, self.schedulers.cpu, self.limits, speech, cl100k.decode
+            self.catalog,
+            self.chat_models,
+            self.schedulers.cpu,
+            self.limits,
+            speech,
+            cl100k.decode,
+            Replacements(settings.replacements),
         )
 
         self.registry.on_finish.append(self.metrics.observe_request)

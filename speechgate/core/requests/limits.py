@@ -20,6 +20,7 @@ class Limits:
     max_json_bytes: int
     max_audio_seconds: float
     max_speech_characters: int
+    max_conversation_characters: int
     max_inputs: int
     stall_seconds: float
 

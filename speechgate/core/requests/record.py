@@ -25,6 +25,8 @@ class Record:
     id: str = field(default_factory=new_id)
     model: str = ""
     """The configured name of the request's model, never the name that the caller sent."""
+    models: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """The seconds of speech that each model has transcribed. `model` is the one with the most."""
     backend: Mapping[str, str] = field(default_factory=dict)
     """That model's task, framework, device and precision."""
     outcome: str | None = None
@@ -66,6 +68,12 @@ class Record:
     def real_time_factor(self) -> float | None:
         return self.compute / self.audio_seconds if self.audio_seconds else None
 
+    def audio_by_model(self) -> dict[str, float]:
+        """`audio_seconds`, shared among the models in proportion to the speech that each took."""
+        if total := sum(self.models.values()):
+            return {name: self.audio_seconds * each / total for name, each in self.models.items()}
+        return {self.model: self.audio_seconds} if self.audio_seconds else {}
+
     def part(self) -> "Record":
         self.parts.append(part := Record(self.operation, self.id))
         return part
@@ -84,6 +92,7 @@ class Record:
             "id": self.id,
             "operation": self.operation,
             "model": self.model or None,
+            "models": self.audio_by_model(),
             "outcome": self.outcome,
             "error": self.error,
             "created": self.arrived,

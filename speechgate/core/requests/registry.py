@@ -87,9 +87,10 @@ def log_fault(id: str, error: BaseException) -> None:
 
 
 def _log(record: Record) -> None:
+    models = dict.fromkeys([record.model, *record.models])
     log.info(
         "%s %s %s %s %.3fs%s%s",
-        *(record.id, record.operation, record.model or "-", record.outcome, record.duration),
+        *(record.id, record.operation, "+".join(models) or "-", record.outcome, record.duration),
         "".join(f" {stage}={seconds:.3f}" for stage, seconds in record.timings().items()),
         f" error={record.error}" if record.error else "",
         extra={"request": record.summary()},

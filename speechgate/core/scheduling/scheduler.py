@@ -151,7 +151,7 @@ class Scheduler:
             task.has_slot = task.step.needs_slot
             task.record.note_wait(task.queued, now)
         if isinstance(engine, Model) and (inputs := sum(task.step.inputs for task in tasks)):
-            self._on_batch(tasks[0].record.model, inputs)
+            self._on_batch(engine.name, inputs)
         run = asyncio.get_running_loop().run_in_executor(self._pool, self._take_steps, batch)
         self._running[run] = batch, now
         run.add_done_callback(self._finish)
@@ -205,7 +205,8 @@ class Scheduler:
 
     def _recover(self, batch: list[Task], error: BaseException) -> None:
         """Arrange for a failed batch to be tried again if that can help, or else fail its tasks."""
-        model, no_memory = batch[0].record.model, is_out_of_memory(error)
+        engine, no_memory = batch[0].engine, is_out_of_memory(error)
+        model = (isinstance(engine, Model) and engine.name) or batch[0].record.model
         if fatal := fatal_cuda_error(error):
             self.fatal = f"CUDA has failed ({fatal})"
             log.error("%s in %s. The process has to be restarted", self.fatal, model)

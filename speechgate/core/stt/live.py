@@ -6,11 +6,11 @@ the final result and is already under way.
 """
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from typing import NamedTuple
 
 from speechgate.audio.decode import AudioError
 from speechgate.audio.reader import check_length
@@ -19,23 +19,27 @@ from speechgate.core.concurrency import cancel_all
 from speechgate.core.errors import InvalidRequestError, StoppedError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
-from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
+from speechgate.core.stt.corrections import corrected_deltas
+from speechgate.core.stt.recognizer import Hypothesis, RecognitionOptions, Recognizer
+from speechgate.core.stt.routing import Router
 from speechgate.core.stt.segments import Segment, segments_of, validated_options
 from speechgate.core.stt.turns import Turn
 from speechgate.text.local_agreement import LocalAgreement
+from speechgate.text.replacements import Replacements
 
-_FIRST_DRAFT_SECONDS = 1.3
-"""The audio that a phrase needs for its first draft, including the half second before speech."""
+_LEAD_SECONDS = 0.7
+"""A phrase starts half a second before its speech, and no word is complete this early."""
 _MIN_DRAFT_INTERVAL = 0.6
-"""The fewest seconds of new audio between two drafts."""
+"""The fewest seconds of new audio between two drafts, once the first words have been sent."""
 _DRAFT_BACKOFF = 2
 """Drafts are at least this many times as far apart as the last one took, so load makes fewer."""
-_SHORT_PHRASE_SECONDS = 3.0
-"""A shorter phrase is too short for its detected language to be trusted."""
-_CONFIDENT_PROBABILITY = 0.9
-"""A longer phrase whose language has this probability makes that language known."""
-_KNOWN_LANGUAGE_WEIGHT = 10
-"""For a short phrase, the probability of a language known on this connection is scaled by this."""
+
+
+class _Draft(NamedTuple):
+    window: Window
+    whole: bool
+    """The speaker had paused, so the window may be the whole phrase, and is read with care."""
+    result: asyncio.Task[list[Hypothesis]]
 
 
 class LiveTranscription:
@@ -48,21 +52,28 @@ class LiveTranscription:
         options: RecognitionOptions,
         languages: set[str],
         max_seconds: float,
+        replacements: Replacements,
     ) -> None:
         """`languages` holds the languages known on this connection. This turn adds to the set."""
         self.segments: list[Segment] = []
         self.on_pause: Callable[[str], None] | None = None
         """Is given the turn's text when the speaker has paused. It is final unless they go on."""
-        self._model, self._record, self._languages = model, record, languages
-        self._options, self._max_seconds = validated_options(model, options), max_seconds
-        self._draft: tuple[Window, asyncio.Future[list[Hypothesis]]] | None = None
+        self._record, self._max_seconds = record, max_seconds
+        self._router = Router(
+            model, record, validated_options(model, options), languages, live=True
+        )
+        self._replacements = replacements
+        self._draft: _Draft | None = None
 
     @property
     def text(self) -> str:
-        return "".join(segment.text for segment in self.segments).strip()
+        return self._replacements.correct(_text(self.segments)).strip()
 
-    async def deltas(self, turn: Turn, early: bool = True) -> AsyncGenerator[str]:
+    def deltas(self, turn: Turn, early: bool = True) -> AsyncGenerator[str]:
         """Yield new text until the turn ends. `early` includes words of an unfinished phrase."""
+        return corrected_deltas(self._uncorrected(turn, early), self._replacements)
+
+    async def _uncorrected(self, turn: Turn, early: bool) -> AsyncGenerator[str]:
         record = self._record
         try:
             while turn.phrases or turn.end is None:
@@ -81,13 +92,16 @@ class LiveTranscription:
             raise StoppedError("The turn was cleared.")
 
     async def _phrase(self, turn: Turn, early: bool) -> AsyncGenerator[str]:
-        agreement, due, began = LocalAgreement(), _FIRST_DRAFT_SECONDS, None
+        interval = self._router.reader.engine.draft_interval
+        agreement, due, began = LocalAgreement(), _LEAD_SECONDS + interval, None
         while not turn.phrases and turn.end is None:
             self._record.receiving = True
-            if began is not None and self._draft and self._draft[1].done():
-                window, future = self._draft
+            if began is not None and self._draft and self._draft.result.done():
+                window, _, future = self._draft
+                if self._record.first_output is not None:
+                    interval = _MIN_DRAFT_INTERVAL
                 elapsed = time.monotonic() - began
-                due = window.seconds + max(_MIN_DRAFT_INTERVAL, _DRAFT_BACKOFF * elapsed)
+                due = window.seconds + max(interval, _DRAFT_BACKOFF * elapsed)
                 began = None
                 if future.exception():
                     continue
@@ -98,12 +112,16 @@ class LiveTranscription:
                     and turn.growing
                     and self._has_draft_of(turn.growing)
                 ):
-                    self.on_pause(_text(self.segments + drafted).strip())
+                    self.on_pause(
+                        self._replacements.correct(_text(self.segments + drafted)).strip()
+                    )
                 if early:
                     yield agreement.draft(_text(drafted))
-            elif began is None and (growing := turn.growing) and not self._has_draft_of(growing):
-                if turn.paused or (early and growing.seconds >= due):
-                    self._start_draft(growing).add_done_callback(lambda _: turn.changed.set())
+            elif (growing := turn.growing) and not self._has_draft_of(growing):
+                # The draft of a pause does not wait for an earlier one, as it may be the result.
+                if turn.paused or (early and began is None and growing.seconds >= due):
+                    draft = self._start_draft(growing, whole=turn.paused)
+                    draft.add_done_callback(lambda _: turn.changed.set())
                     began = time.monotonic()
                 await turn.wait()
             else:
@@ -115,58 +133,36 @@ class LiveTranscription:
             yield agreement.final(_text(await self._final(turn.take())))
 
     async def _final(self, window: Window) -> list[Segment]:
-        clip = self._clip(window)
-        if self._draft and self._has_draft_of(window):
-            future = self._draft[1]
-            self._model.scheduler.promote(future)
-        else:
-            self._drop_draft()
-            future = self._run(clip)
+        if not (self._draft and self._has_draft_of(window)):
+            self._start_draft(window, whole=True)
+        assert self._draft
+        self._router.promote()
+        hypotheses = await self._draft.result
         self._draft = None
-        results = await future
-        is_short = window.seconds < _SHORT_PHRASE_SECONDS
-        if results and is_short and (language := self._corrected_language(results[0])):
-            clip = replace(clip, options=replace(clip.options, languages=(language,)))
-            results = await self._run(clip)
-        for each in results:
-            self._record.tokens += each.token_count
-            confident = each.languages.get(each.language, 0) >= _CONFIDENT_PROBABILITY
-            if confident and each.end - each.start >= _SHORT_PHRASE_SECONDS:
-                self._languages.add(each.language)
+        for each in hypotheses:
+            self._router.account(each)
         self._record.audio_seconds += window.seconds
-        segments = _segments(results)
+        segments = _segments(hypotheses)
         self.segments += segments
         return segments
 
     def _has_draft_of(self, window: Window) -> bool:
-        drafted = self._draft and self._draft[0]
+        """Whether the draft will do as the final result for this window."""
+        drafted = self._draft and self._draft.whole and self._draft.window
         return bool(drafted and (drafted.start, drafted.seconds) == (window.start, window.seconds))
 
-    def _start_draft(self, window: Window) -> asyncio.Future[list[Hypothesis]]:
+    def _start_draft(self, window: Window, whole: bool) -> asyncio.Task[list[Hypothesis]]:
         self._drop_draft()
-        future = self._run(self._clip(window), draft=True)
-        self._draft = window, future
-        return future
+        self._router.draft = True
+        read = self._router.recognize if whole else self._router.preview
+        result = asyncio.create_task(read(replace(window, samples=amplified(window.samples))))
+        self._draft = _Draft(window, whole, result)
+        return result
 
     def _drop_draft(self) -> None:
         if self._draft:
-            cancel_all([self._draft[1]])
+            cancel_all([self._draft.result])
         self._draft = None
-
-    def _run(self, clip: Clip, draft: bool = False) -> asyncio.Future[list[Hypothesis]]:
-        scheduler, engine = self._model.scheduler, self._model.engine
-        needed_by = math.inf if draft else time.monotonic()
-        return scheduler.submit(engine, engine.start(clip), self._record, needed_by, draft)
-
-    def _clip(self, window: Window) -> Clip:
-        return Clip(replace(window, samples=amplified(window.samples)), self._options)
-
-    def _corrected_language(self, hypothesis: Hypothesis) -> str | None:
-        """The likeliest language given the earlier phrases, or None if it is the detected one."""
-        probabilities = hypothesis.languages or {hypothesis.language: 1.0}
-        weights = dict.fromkeys(self._languages, _KNOWN_LANGUAGE_WEIGHT)
-        best = max(probabilities, key=lambda code: probabilities[code] * weights.get(code, 1))
-        return None if best == hypothesis.language else best
 
 
 def _segments(hypotheses: list[Hypothesis]) -> list[Segment]:

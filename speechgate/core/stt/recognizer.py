@@ -1,13 +1,15 @@
 """The interface of a speech-to-text engine, of any model family."""
 
+import zlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from speechgate.audio.windows import Window
 from speechgate.core.engine import Model
-from speechgate.text.words import Word
+from speechgate.text.identify import identify
+from speechgate.text.words import Word, join
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class RecognitionOptions:
     """Also find each word's time and each token's probability. The words stay the same."""
     script: str | None = None
     """The script to write Chinese in, from `text.chinese`. None leaves it to the model."""
+    rough: bool = False
+    """Take the first model's words as they are, with no check of their language or their gaps."""
+    language_only: bool = False
+    """Detect the language and write nothing. It is for a recognizer that `detects_language`."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class Confidence:
     temperature: float = 0.0
 
 
+def compression_ratio(text: str) -> float:
+    return len(text.encode()) / len(zlib.compress(text.encode()))
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     """What was said in a stretch of a recording. Times count from the recording's start."""
@@ -55,6 +65,19 @@ class Hypothesis:
     languages: Mapping[str, float] = field(default_factory=dict)
     """The probability of each candidate language."""
     token_count: int = 0
+    model: str = ""
+    """The name of the model that wrote the text. The pipeline fills it in."""
+
+    @classmethod
+    def from_words(cls, words: Sequence[Word], window: Window, languages: Sequence[str]) -> Self:
+        """The hypothesis of one or more words, in the one of `languages` that they read as."""
+        text, logprobs = join(words), [token.logprob for word in words for token in word.tokens]
+        confidence = Confidence(sum(logprobs) / len(logprobs), 0.0, compression_ratio(text))
+        found = identify(text, languages)
+        language = max(found, key=found.__getitem__)
+        return cls(
+            text, language, window.start, window.end, words, confidence, found, len(logprobs)
+        )
 
 
 class Recognizer(Model[Any, list[Hypothesis]]):
@@ -62,8 +85,16 @@ class Recognizer(Model[Any, list[Hypothesis]]):
 
     languages: Sequence[str]
     expected_languages: Sequence[str]
-    """The candidate languages for a request that names none."""
+    """The candidate languages for a request that names none. Empty means all."""
     translates: bool
+    takes_prompt = True
+    detects_language = True
+    """The model tells the language by its sound, and can be told which one to write.
+
+    One that does not writes whichever of its languages it seems to hear, always with timed words.
+    """
+    draft_interval = 0.6
+    """The seconds of live audio between drafts, until a turn's first words have been sent."""
     longest_window: float
     """The most seconds of speech that the model takes in one window."""
     batch_size = 1

@@ -39,12 +39,29 @@ def segments_of(hypothesis: Hypothesis, channel: int, translated: bool) -> list[
     ]
 
 
+def languages_of(model: LoadedModel[Recognizer]) -> list[str]:
+    """The languages that the model knows, or its fallback does."""
+    others = model.fallback.engine.languages if model.fallback else ()
+    return [*dict.fromkeys([*model.engine.languages, *others])]
+
+
+def expected_languages(model: LoadedModel[Recognizer]) -> Sequence[str]:
+    """The candidate languages for a request that names none."""
+    return model.engine.expected_languages or languages_of(model)
+
+
 def validated_options(
     model: LoadedModel[Recognizer], options: RecognitionOptions
 ) -> RecognitionOptions:
     """The options with the model's own language codes. Raises if the model cannot follow them."""
-    known = model.engine.languages
-    if options.translate and not model.engine.translates:
+    known, last = languages_of(model), (model.fallback or model).engine
+    if options.prompt.strip() and not last.takes_prompt:
+        raise InvalidRequestError(
+            f"{model.name} takes no prompt. Send names and terms as 'keywords', or give it a "
+            "Whisper as its fallback.",
+            param="prompt",
+        )
+    if options.translate and not last.translates:
         why = "is English-only" if list(known) == ["en"] else "was not trained to translate"
         raise InvalidRequestError(
             f"{model.name} cannot translate, because it {why}. "
@@ -60,6 +77,4 @@ def validated_options(
                 param="languages" if len(options.languages) > 1 else "language",
             )
     script = next(filter(None, map(script_for, options.languages)), options.script)
-    return replace(
-        options, languages=tuple(codes or model.engine.expected_languages), script=script
-    )
+    return replace(options, languages=tuple(codes or expected_languages(model)), script=script)

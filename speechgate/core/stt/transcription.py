@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import replace
 
 from speechgate.audio import AudioError
 from speechgate.audio.reader import Recording, WindowReader
@@ -14,8 +13,11 @@ from speechgate.core.errors import InvalidRequestError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.cpu_work import RunOnCpu
-from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
-from speechgate.core.stt.segments import Segment, segments_of, validated_options
+from speechgate.core.stt.corrections import corrected_segments
+from speechgate.core.stt.recognizer import Hypothesis, RecognitionOptions, Recognizer
+from speechgate.core.stt.routing import Router
+from speechgate.core.stt.segments import Segment, expected_languages, segments_of, validated_options
+from speechgate.text.replacements import Replacements
 
 _CONFIDENT_PROBABILITY = 0.9
 """Language detection stops early once one language has this mean probability."""
@@ -36,13 +38,17 @@ class Transcription:
         recording: Recording,
         options: RecognitionOptions,
         max_seconds: float,
+        replacements: Replacements,
     ) -> None:
-        self._model, self._run_on_cpu, self._record = model, run_on_cpu, record
+        self._replacements = replacements
+        self._run_on_cpu, self._record = run_on_cpu, record
         self._options = validated_options(model, options)
+        self._router = Router(model, record, self._options, known=set())
         # The model's own candidates say nothing about the track, unless there is only one.
-        languages, expected = self._options.languages, tuple(model.engine.expected_languages)
+        languages, expected = self._options.languages, tuple(expected_languages(model))
         wanted = languages if len(languages) == 1 or languages != expected else ()
-        self._reader = WindowReader(recording, max_seconds, model.engine.longest_window, wanted)
+        longest = min(each.engine.longest_window for each in (model, model.fallback or model))
+        self._reader = WindowReader(recording, max_seconds, longest, wanted)
         self._by_channel, self._name = recording.by_channel, recording.name
         # A window moves through these three queues in order.
         self._unsent: deque[Window] = deque()
@@ -53,6 +59,8 @@ class Transcription:
         """The tokens in the segments so far."""
         self.on_window: Callable[[Window], Awaitable[None]] | None = None
         """Is given each window as it is read. Reading goes on when it returns."""
+        self.on_next_track: Callable[[], None] = lambda: None
+        """Is called when a track has had no words, before the windows of the next."""
 
     @property
     def audio_seconds(self) -> float:
@@ -80,19 +88,22 @@ class Transcription:
                 break
         return next(((code, vote / seconds) for code, vote in votes.most_common(1)), None)
 
-    async def segments(self) -> AsyncGenerator[Segment]:
+    def segments(self) -> AsyncGenerator[Segment]:
         """The transcript, in order of time."""
+        return corrected_segments(self._uncorrected(), self._replacements)
+
+    async def _uncorrected(self) -> AsyncGenerator[Segment]:
         held: list[Segment] = []
         try:
-            # Channels may differ in language, so with `by_channel` each window detects its own.
+            # Channels may differ in language, so the first one's says little about the others.
             if len(self._options.languages) > 1 and not self._by_channel:
-                await self._pin_language()
+                await self._settle_opening()
             while self._recognized or await self._advance():
                 window, hypotheses = self._recognized.popleft()
                 for each in hypotheses:
                     self._has_text = True
                     self.token_count += each.token_count
-                    self._record.tokens = self.token_count
+                    self._router.account(each)
                     held += segments_of(each, window.channel, self._options.translate)
                 held.sort(key=lambda segment: segment.start)
                 while held and held[0].start <= self._complete_until():
@@ -109,11 +120,12 @@ class Transcription:
         windows = [*self._unsent, *(window for window, _ in [*self._pending, *self._recognized])]
         return min([self._reader.position, *(window.start for window in windows)])
 
-    async def _pin_language(self) -> None:
+    async def _settle_opening(self) -> None:
+        """Recognize the first windows again if those after them show their language is wrong."""
         if found := await self.language():
-            self._options = replace(self._options, languages=(found[0],))
-            for at, (window, hypotheses) in enumerate([*self._recognized]):
-                if any(each.language != found[0] for each in hypotheses):
+            (known := self._router.known).add(found[0])
+            for at, (window, hypotheses) in enumerate([*self._recognized][:-1]):
+                if hypotheses and known.isdisjoint(each.language for each in hypotheses):
                     self._recognized[at] = window, await self._submit(window)
 
     async def _advance(self) -> bool:
@@ -137,7 +149,7 @@ class Transcription:
         The engine's requests share two batches' worth. Results are taken in order, so the second
         batch's worth keeps the engine full while a slow window holds up the rest.
         """
-        scheduler, engine = self._model.scheduler, self._model.engine
+        scheduler, engine = self._router.reader.scheduler, self._router.reader.engine
         if engine.device == "cpu" and not self._has_text:
             return 1  # a CPU batch is much slower than one window, and would delay the first text
         return max(2, 2 * engine.batch_size // max(1, scheduler.requests(engine)))
@@ -147,6 +159,7 @@ class Transcription:
         try:
             if self._reader.finished:
                 self._reader.next_track()
+                self.on_next_track()
             windows = await self._run_on_cpu(self._reader.read, self._record)
         except AudioError as error:
             raise InvalidRequestError(f"'{self._name}' {error}", param=self._name) from error
@@ -157,5 +170,5 @@ class Transcription:
                 await self.on_window(window)
 
     def _submit(self, window: Window) -> asyncio.Future[list[Hypothesis]]:
-        scheduler, engine = self._model.scheduler, self._model.engine
-        return scheduler.submit(engine, engine.start(Clip(window, self._options)), self._record)
+        earlier = self._pending[-1][1] if self._pending else None
+        return asyncio.create_task(self._router.recognize(window, earlier))

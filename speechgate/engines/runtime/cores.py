@@ -12,17 +12,21 @@ def usable_cores(root: Path = Path("/")) -> int:
     return max(1, int(min([visible or 1, *_quotas(root)])))
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """The quota of this process's cgroup and of each one above it, in cgroup v2 and v1."""
+def cgroups(root: Path, controller: str) -> set[Path]:
+    """This process's cgroup and each one above it, in cgroup v2 and v1."""
     groups = {Path()}
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 own = Path(path.lstrip("/"))
                 groups |= {own, *own.parents}
+    return groups
+
+
+def _quotas(root: Path) -> Iterator[float]:
     mount = root / "sys/fs/cgroup"
-    for group in groups:
+    for group in cgroups(root, "cpu"):
         v1 = [mount / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
         for files in ([mount / group / "cpu.max"], v1):
             with suppress(OSError, ValueError):  # absent, or "max"

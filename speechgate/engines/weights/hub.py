@@ -6,7 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import (
+    constants,
+    get_hf_file_metadata,
+    hf_hub_url,
+    snapshot_download,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from speechgate.core.errors import StartupError
@@ -16,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _REFUSED = {401, 403, 404}
+_ANSWER_SECONDS = 5
 
 
 def fetch(model: str, patterns: Sequence[str], complete: Callable[[Path], bool]) -> Path:
@@ -54,6 +61,18 @@ def fetch_checkpoint(model: str, *expected: str) -> Path:
     metadata = ("*.json", "merges.txt", "vocab*.txt")
     folder = fetch(model, (*metadata, "model.bin", *SAFETENSORS), complete)
     return folder if has_weights(folder) else fetch(model, PICKLES, has_weights)
+
+
+def require_available(model: str, file: str) -> None:
+    """Raise unless the file is cached or the Hub has it. Unlike a download, this cannot hang.
+
+    Call it before downloading an optional model: behind a firewall, the Hub may never answer.
+    """
+    if not isinstance(try_to_load_from_cache(model, file), str):
+        try:
+            get_hf_file_metadata(hf_hub_url(model, file), timeout=_ANSWER_SECONDS)
+        except Exception as error:
+            raise StartupError(_explain(error)) from error
 
 
 def _explain(error: Exception) -> str:

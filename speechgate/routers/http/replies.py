@@ -1,6 +1,7 @@
 """Parts of OpenAI's replies that several protocols send."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,12 @@ def audio_tokens(seconds: float) -> int:
 
 
 def languages(segments: Sequence[Segment]) -> list[dict[str, str]]:
-    return [{"code": code} for code in dict.fromkeys(each.hypothesis.language for each in segments)]
+    """Every language heard, the most spoken first."""
+    seconds: defaultdict[str, float] = defaultdict(float)
+    # A hypothesis has the same length with or without word times, and its segments do not.
+    for each in {id(segment.hypothesis): segment.hypothesis for segment in segments}.values():
+        seconds[each.language] += each.end - each.start
+    return [{"code": code} for code in sorted(seconds, key=lambda code: -seconds[code])]
 
 
 def logprobs(segments: Sequence[Segment]) -> list[dict[str, Any]]:

@@ -61,11 +61,14 @@ class WholeFile(Response):
                 await send({"type": "http.response.body", "body": chunk, "more_body": more})
 
 
-def event_stream(events: AsyncGenerator[dict[str, Any]]) -> StreamedReply:
-    return StreamedReply(_encode_events(events), EVENT_STREAM)
+def event_stream(events: AsyncGenerator[dict[str, Any]], named: bool = False) -> StreamedReply:
+    """With `named`, as in the Responses API, events get an `event:` line and no `[DONE]`."""
+    return StreamedReply(_encode_events(events, named), EVENT_STREAM)
 
 
-async def _encode_events(events: AsyncGenerator[dict[str, Any]]) -> AsyncGenerator[bytes]:
+async def _encode_events(
+    events: AsyncGenerator[dict[str, Any]], named: bool
+) -> AsyncGenerator[bytes]:
     """Encode the events, and send a comment during long gaps so that proxies do not time out."""
     async with aclosing(events):
         while True:
@@ -78,5 +81,7 @@ async def _encode_events(events: AsyncGenerator[dict[str, Any]]) -> AsyncGenerat
                     await asyncio.wait([next_event])
             if (event := next_event.result()) is None:
                 break
-            yield b"data: " + orjson.dumps(event) + b"\n\n"
-    yield b"data: [DONE]\n\n"
+            name = f"event: {event['type']}\n".encode() if named else b""
+            yield name + b"data: " + orjson.dumps(event) + b"\n\n"
+    if not named:
+        yield b"data: [DONE]\n\n"

@@ -134,7 +134,7 @@ async def upload(request: Request, field: str) -> AsyncIterator[tuple[BinaryIO, 
 async def _check_lists(form: FormData) -> None:
     items = 0
     for name, value in form.multi_items():
-        if isinstance(value, str) and name != "prompt":
+        if isinstance(value, str) and name not in ("prompt", "text"):
             items += sum(map(value.count, ",[{"))
             if items > _MAX_LIST_ITEMS:
                 raise TooLargeError(

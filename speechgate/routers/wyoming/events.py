@@ -11,6 +11,7 @@ from speechgate import __version__
 from speechgate.audio.pcm import PcmStream
 from speechgate.core.catalog import Catalog
 from speechgate.core.models import LoadedModel, ModelTask
+from speechgate.core.stt.segments import languages_of
 from speechgate.routers.http.fields import Text
 from speechgate.routers.http.json_body import JsonBody, validated
 from speechgate.text.languages import equivalent_tags
@@ -59,7 +60,7 @@ def describe(catalog: Catalog) -> info.Info:
         return named | {"installed": True, "attribution": attribution, "version": version}
 
     models = [
-        info.AsrModel(**common_fields(each.name, each), languages=_tags(each.engine.languages))
+        info.AsrModel(**common_fields(each.name, each), languages=_tags(languages_of(each)))
         for each in catalog.models(ModelTask.STT)
     ]
     voices = [

@@ -9,7 +9,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from speechgate.core.engine import Step
+from speechgate.core.engine import STEP_SECONDS, Step
 from speechgate.core.errors import GatewayError
 from speechgate.engines.runtime.devices import largest_batch
 from speechgate.engines.stt.whisper import search
@@ -25,9 +25,6 @@ from speechgate.engines.stt.whisper.runtime import (
     renormalized,
 )
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
-
-STEP_SECONDS = 0.03
-"""A step keeps running encoder layers or decoder passes for this long, and runs at least one."""
 
 
 class _Decoded(NamedTuple):
@@ -126,6 +123,8 @@ class ContinuousRuntime(Runtime):
             scores = yield Feed([vocabulary.start], [0], 0, candidates=1, start_token=-1)
             assert scores.control is not None
             languages = renormalized(options.languages, vocabulary.languages(scores.control))
+        if options.language_only:
+            return _Decoded(languages, 0.0, range(0), search.Path([], [], [], 0.0))
 
         task = vocabulary.task(most_likely(languages), options.translate)
         prompt = [*context, *task, vocabulary.no_timestamps]

@@ -15,6 +15,7 @@ from speechgate.core.stt.recognizer import (
     Hypothesis,
     RecognitionOptions,
     Recognizer,
+    compression_ratio,
 )
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.whisper.alignment import timed_words
@@ -23,7 +24,6 @@ from speechgate.engines.stt.whisper.ct2.runtime import Ct2Runtime
 from speechgate.engines.stt.whisper.files import WhisperFiles
 from speechgate.engines.stt.whisper.guard import (
     Split,
-    compression_ratio,
     find_skip,
     judge,
     may_skip,
@@ -178,6 +178,10 @@ class Whisper(Recognizer):
         return None
 
     def _judge(self, attempt: Attempt, generated: Generated) -> Hypothesis | Attempt | Split | None:
+        if attempt.clip.options.language_only:
+            window, languages = attempt.clip.window, generated.languages
+            language = most_likely(languages)
+            return Hypothesis("", language, window.start, window.end, languages=languages)
         verdict = judge(attempt, generated, self._vocabulary)
         return (
             self._to_hypothesis(attempt.clip, verdict)
@@ -211,7 +215,7 @@ class Whisper(Recognizer):
         )
         if language in CHINESE and (script := clip.options.script or self._default_script):
             text, words = in_script(text, script), words_in_script(words, script)
-        times = window.start, window.start + window.seconds
+        times = window.start, window.end
         return Hypothesis(
             text, language, *times, words, confidence, generated.languages, len(tokens)
         )

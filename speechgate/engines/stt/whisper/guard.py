@@ -1,6 +1,5 @@
 """Checks a window's transcript, and decides to keep it, retry, split the window, or drop it."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from speechgate.audio import SPEECH_RATE
 from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window
-from speechgate.core.stt.recognizer import Clip
+from speechgate.core.stt.recognizer import Clip, compression_ratio
 from speechgate.engines.stt.whisper.runtime import FULL_WINDOW, Attempt, Generated
 from speechgate.engines.stt.whisper.vocabulary import MAX_OUTPUT, Vocabulary
 
@@ -30,16 +29,12 @@ Verdict = Generated | Attempt | Split | None
 """The result to keep, a retry, a split because words are missing, or None for no speech."""
 
 
-def compression_ratio(text: str) -> float:
-    return len(text.encode()) / len(zlib.compress(text.encode()))
-
-
 def judge(attempt: Attempt, generated: Generated, vocabulary: Vocabulary) -> Verdict:
     window, tokens, ran_on = attempt.clip.window, generated.tokens, generated.ran_on
     text, low_confidence = vocabulary.text(tokens), generated.avg_logprob < -1
     # Music can fool the voice detector (VAD) or Whisper, but seldom both at once. A lone word also
     # gets a low log-probability, so that counts only if the VAD's probability is very low.
-    vad = _speech_probability(window)
+    vad = window.speech_probability
     no_speech = (vad < 1 / 2 and generated.no_speech_prob > 0.6) or (vad < 1 / 3 and low_confidence)
     if no_speech or not any(each.isalnum() for each in text):
         return None
@@ -77,12 +72,6 @@ def find_skip(window: Window, edges: Sequence[float]) -> float | None:
     speech_seconds = np.cumsum(window.speech >= 0.5) * FRAME / SPEECH_RATE
     spans = np.diff(np.interp([*edges, window.seconds], frame_ends, speech_seconds))
     return edges[int(spans.argmax())] if spans.max() > _MAX_TOKEN_SECONDS else None
-
-
-def _speech_probability(window: Window) -> float:
-    """The voice detector's mean probability, from the first frame of likely speech to the last."""
-    frames = np.flatnonzero(window.speech >= window.speech.max() / 3)
-    return float(window.speech[frames[0] : frames[-1] + 1].mean())
 
 
 def _is_echo(text: str) -> bool:

@@ -55,6 +55,8 @@ class Attempt:
         """The length that the audio is padded to. It depends only on the clip, not on its batch."""
         if not self.short_windows or self.earlier or self.clip.options.translate:
             return FULL_WINDOW
+        if self.clip.options.language_only:
+            return max(3, math.ceil(self.clip.window.seconds + 0.5))
         # Some silence must follow the speech, and steps of 5 s let clips share an encoder pass.
         return min(FULL_WINDOW, max(10, 5 * math.ceil((self.clip.window.seconds + 2) / 5)))
 

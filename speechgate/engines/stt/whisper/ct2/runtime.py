@@ -81,8 +81,8 @@ class Ct2Runtime(Runtime):
 
     def plan(self, job: Ct2Job) -> Step:
         """Jobs share a batch only if their window length, temperature and prompt length match."""
-        attempt = job.attempt
-        key = attempt.seconds, attempt.clip.options.temperature, len(job.context)
+        attempt, options = job.attempt, job.attempt.clip.options
+        key = attempt.seconds, options.temperature, options.language_only, len(job.context)
         return Step(key=key, cost=attempt.seconds, capacity=self.batch_size * FULL_WINDOW)
 
     def step(self, jobs: Sequence[Ct2Job]) -> list[Generated]:
@@ -91,6 +91,8 @@ class Ct2Runtime(Runtime):
         encoded = self._model.encode(StorageView.from_array(np.stack([job.mel for job in jobs])))
         attempts = [job.attempt for job in jobs]
         probabilities = self._detect(encoded, [each.clip.options.languages for each in attempts])
+        if attempts[0].clip.options.language_only:
+            return [Generated([], languages, 0, 0, 0) for languages in probabilities]
         decode = partial(self._decode, encoded, attempts, probabilities)
         plain = decode([[] for _ in jobs])
         if not jobs[0].context:

@@ -67,7 +67,9 @@ class _Scripted(BaseHTTPRequestHandler):
         if self.path.endswith("/responses"):
             usual = response_events("Hi.") if server.body.get("stream") else (200, response("Hi."))
         server.path = self.path
-        if isinstance(script := getattr(server, "script", usual), tuple):
+        if callable(script := getattr(server, "script", usual)):
+            script = script(server.body)
+        if isinstance(script, tuple):
             self.reply(*script)
             return
         self.send_response(200)
@@ -94,7 +96,8 @@ class _Scripted(BaseHTTPRequestHandler):
 def scripted_llm(port=0):
     """A fake LLM server that replies with its `script`.
 
-    That is a status and a body, or the steps of a stream: chunks, events and "hang".
+    That is a status and a body, or the steps of a stream: chunks, events and "hang". It may
+    also be a function that makes one of those from the request's body.
     """
     with ThreadingHTTPServer(("127.0.0.1", port), _Scripted) as server:
         server.url, server.hung_up = f"http://127.0.0.1:{server.server_port}", threading.Event()

@@ -26,4 +26,4 @@ def filters() -> Floats:
     """Triangles of equal height and of equal width on the mel scale."""
     mels = np.log1p(np.fft.rfftfreq(_FFT_SIZE, 1 / SPEECH_RATE) / 700)
     corners, width = np.linspace(np.log1p(_LOWEST_HERTZ / 700), mels[-1], BINS + 2, retstep=True)
-    return np.maximum(0, 1 - np.abs(mels - corners[1:-1, None]) / width).astype(np.float32)
+    return np.asarray(np.maximum(0, 1 - np.abs(mels - corners[1:-1, None]) / width), np.float32)

@@ -12,10 +12,12 @@ _BLOCKS_PER_STEP = 12
 _MAX_FRAMES = 6000
 """The first ten minutes decide."""
 _SILENCE = 1e-4
-_OVER_NOISE_DB, _LEAD_DB = 10, 15
-_MIN_LEADING_FRAMES = 3
-_MIN_LEADING_SHARE = 0.25
-"""This is low because no channel leads while two people talk at once."""
+_OVER_NOISE_DB = 10
+_APART_DB, _MIN_APART_SHARE = 15, 0.15
+"""Microphones in one room seldom differ by this much, and the lines of a call nearly always do. The
+share is low to allow for two people who talk at once.
+"""
+_LEAD_DB, _MIN_LEADING_FRAMES = 6, 3
 
 
 class ChannelSurvey:
@@ -49,9 +51,9 @@ def _levels(block: Floats) -> Floats:
 
 
 def _leading_channels(levels: Floats) -> int:
-    """A channel leads while it is well above both its own noise and every other channel."""
+    """If the channels are far apart in level, how many of them are at some time the loudest."""
     active = levels > np.percentile(levels, 10, axis=0) + _OVER_NOISE_DB
-    leading = active & (levels > np.sort(levels, axis=1)[:, -2:-1] + _LEAD_DB)
-    if leading.sum() < _MIN_LEADING_SHARE * active.any(axis=1).sum():
+    leads = np.where(active, levels - np.sort(levels, axis=1)[:, -2:-1], 0)
+    if (leads > _APART_DB).sum() < _MIN_APART_SHARE * active.any(axis=1).sum():
         return 0
-    return int((leading.sum(axis=0) >= _MIN_LEADING_FRAMES).sum())
+    return int(((leads > _LEAD_DB).sum(axis=0) >= _MIN_LEADING_FRAMES).sum())

@@ -14,6 +14,7 @@ from speechgate.core.speakers.encoder import SpeakerEncoder
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.speakers import files
 from speechgate.engines.speakers.engine import OnnxSpeakerEncoder
+from speechgate.engines.weights.hub import require_available
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +47,9 @@ def prepare_default(cores: int, retry: bool) -> Callable[[], SpeakerEncoder] | N
 
 
 def _allow_one_download(retry: bool) -> None:
-    """Raise if a download has failed before, so that start-up does not wait for it every time."""
-    if constants.HF_HUB_OFFLINE or all(map(files.is_cached, (DEFAULT.model, files.SEGMENTATION))):
+    """Raise if the Hub does not answer or failed before, so that start-up does not wait on it."""
+    models = DEFAULT.model, files.SEGMENTATION
+    if constants.HF_HUB_OFFLINE or all(map(files.is_cached, models)):
         return
     tried = Path(constants.HF_HOME, "speechgate", "speakers.tried")
     if tried.exists() and not retry:
@@ -55,3 +57,5 @@ def _allow_one_download(retry: bool) -> None:
     with suppress(OSError):  # the cache may be read-only
         tried.parent.mkdir(parents=True, exist_ok=True)
         tried.touch()
+    for model in models:
+        require_available(model, files.HUB_GRAPH)

@@ -24,7 +24,7 @@ def words_of(segment: Segment) -> Sequence[Word]:
     return segment.words or [Word(segment.text, segment.start, segment.end)]
 
 
-def speakers_of(segment: Segment, times: Floats, speakers: Labels) -> list[int]:
+def speakers_of(segment: Segment, times: np.ndarray, speakers: Labels) -> list[int]:
     """Each word's speaker. `times` and `speakers` describe the recording's pieces, in order."""
     words = words_of(segment)
     first, last = np.searchsorted(times[:, 0], [segment.start, segment.end])

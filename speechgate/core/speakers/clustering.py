@@ -78,4 +78,5 @@ def match(
 
 
 def _best(scores: np.ndarray) -> tuple[int, int]:
-    return divmod(int(scores.argmax()), scores.shape[1])
+    row, column = np.unravel_index(scores.argmax(), scores.shape)
+    return int(row), int(column)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechgate.audio import Floats
 from speechgate.audio.windows import Window
@@ -19,7 +20,7 @@ EMBEDDED_SECONDS = 1.5
 class Pieces:
     """A window's pieces of speech, in order of time. In each, one person speaks alone."""
 
-    times: Floats
+    times: NDArray[np.float64]
     """A row for each piece: its start and end, in seconds from the start of the recording."""
     embeddings: Sequence[Floats]
     """A unit vector for each piece."""
@@ -30,7 +31,7 @@ class Pieces:
 
     @property
     def seconds(self) -> Floats:
-        return np.diff(self.times)[:, 0]
+        return np.diff(self.times)[:, 0].astype(np.float32)
 
 
 class SpeakerEncoder(Model[Any, Pieces]):

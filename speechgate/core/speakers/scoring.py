@@ -23,9 +23,9 @@ _NOISE_MARGIN = 0.15
 """How much further apart they may be for each unit of standard error in their means."""
 _LINK_WEIGHT = 0.25
 """How far unanimous links between two groups move the threshold, either way."""
-_PRIOR_SEPARATION, _PRIOR_PAIRS, _PRIOR_SHARE = 1.0, 3, 0.1
-"""Until links show otherwise, voices are taken to differ by as much as one varies. This counts as a
-few pairs, plus a share of the same-speaker pairs, which outweighs a monologue's false changes.
+_PRIOR_SEPARATION, _PRIOR_SHARE = 1.0, 0.1
+"""Until links show otherwise, voices are taken to differ by as much as one varies. This counts as
+one pair, plus a share of the same-speaker pairs, which outweighs a monologue's false changes.
 """
 
 
@@ -70,7 +70,7 @@ class Scorer:
         variance = np.median(variances[same]) if same.any() else variances.min(initial=1)
         self._variance = max(float(variance), 1e-6)  # a recording may repeat itself exactly
         # Each pair is listed in both orders.
-        prior = _PRIOR_PAIRS + _PRIOR_SHARE * same.sum() / 2
+        prior = 1 + _PRIOR_SHARE * same.sum() / 2
         self._threshold = _THRESHOLD * np.average(
             np.append(self._separation(distances, noise), _PRIOR_SEPARATION),
             weights=np.append(np.maximum(-self._links, 0) / noise, prior),
@@ -97,7 +97,7 @@ class Scorer:
         limit = self._threshold + _NOISE_MARGIN * np.sqrt(noise) + _LINK_WEIGHT * vote
         return np.asarray(limit - separation, np.float32)
 
-    def _separation(self, distances: Floats, noise: Floats) -> Floats:
+    def _separation(self, distances: Floats, noise: np.ndarray) -> np.ndarray:
         """The distance beyond what noise explains, over that between two pieces of one voice."""
         return (distances / self._variance - noise) / 2
 

@@ -91,7 +91,7 @@ class OnnxSpeakerEncoder(SpeakerEncoder):
         embedding = _run(self._embedder, features - features.mean(axis=0))
         if embedding.ndim != 1:
             raise ValueError(f"its output has {embedding.ndim + 1} dimensions")
-        return embedding / np.linalg.norm(embedding).clip(1e-12)
+        return embedding / max(float(np.linalg.norm(embedding)), 1e-12)
 
 
 def _run(session: Any, row: Floats) -> Floats:

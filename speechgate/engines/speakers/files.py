@@ -9,7 +9,8 @@ from speechgate.engines.weights.hub import fetch
 
 SEGMENTATION = "onnx-community/pyannote-segmentation-3.0"
 DEFAULT_EMBEDDING = "onnx-community/wespeaker-voxceleb-resnet34-LM"
-_GRAPHS = ("model.onnx", "onnx/model.onnx")
+HUB_GRAPH = "onnx/model.onnx"
+_GRAPHS = ("model.onnx", HUB_GRAPH)
 
 
 def fetch_graph(model: str) -> Path:

@@ -34,9 +34,9 @@ function stageTimes([began, ...ends]) {
     return wait / 1000;
   });
   const parts = seconds.map((each, at) => make("i", { style: { flex: each * 1000, background: COLORS[at] } }));
-  const stages = STAGES.map((name, at) => `${name} ${duration(seconds[at])}`).join(" · ");
+  const stages = STAGES.map((name, at) => `${name} ${duration(seconds[at])}`.replaceAll(" ", "\u00a0")).join(" · ");
   const text = `First audio after ${duration((reached - began) / 1000)}: ${stages}`;
-  return make("small", { class: "stages" }, make("div", { class: "bar" }, ...parts), text);
+  return make("small", {}, make("div", { class: "bar" }, ...parts), text);
 }
 
 class Conversation {
@@ -81,8 +81,9 @@ class Conversation {
       const end = { content_index: 0, audio_end_ms: Math.floor(1000 * played) };
       this.#link.send({ type: "conversation.item.truncate", ...item, ...end });
       this.#link.send({ type: "conversation.item.retrieve", ...item });
-      answer.line.row.append(make("small", { class: "cut" }, `Interrupted after ${duration(played)}`));
-    } else answer.line.row.remove();
+    }
+    if (played) answer.line.row.append(make("small", {}, `Interrupted after ${duration(played)}`));
+    else answer.line.row.remove();
     this.showState();
   }
 

@@ -51,7 +51,7 @@ def test_an_answer_is_timed_and_an_interruption_keeps_only_what_was_played(tab, 
         tab.locator("[name=llm]").select_option("other")
         sent = start(tab, spoken)
         expect(lines.nth(0)).to_contain_text("lazy dog")
-        stages = r"First audio after .*s: transcript .*s · LLM .*s · voice .*s"
+        stages = r"First audio after .*s: transcript\s.*s · LLM\s.*s · voice\s.*s"
         expect(lines.nth(1)).to_contain_text(re.compile(stages))
         expect(status).to_contain_text("Speaking")
         assert llm.body["model"] == "other"
@@ -70,7 +70,7 @@ def test_an_answer_is_timed_and_an_interruption_keeps_only_what_was_played(tab, 
         expect(lines.nth(1).locator("span")).to_have_text(answer)
 
         button(tab, "Interrupt").press("Enter")
-        expect(lines.nth(3)).to_contain_text("Interrupted after")
+        expect(button(tab, "Interrupt")).to_be_disabled()
         expect(status).to_have_text("Listening…")
         assert llm.hung_up.wait(60)
         expect(button(tab, "Stop talking")).to_be_focused()

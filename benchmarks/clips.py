@@ -1,6 +1,7 @@
 """Short clips: the gateway over HTTP against other libraries in process, in speed and WER.
 
 python -m benchmarks.clips --data FOLDER --peers fastest openvino --openvino-model EXPORT
+python -m benchmarks.clips --data FOLDER --model default --peers bfloat16 float32
 """
 
 import argparse
@@ -27,6 +28,8 @@ PEERS = {
     "fastest": ("faster-whisper at its fastest", GIVEN),
     "openvino": ("OpenVINO GenAI", GIVEN),
     "defaults": ("faster-whisper with its defaults", DETECTED),
+    "bfloat16": ("transformers' Parakeet in bfloat16", DETECTED),
+    "float32": ("transformers' Parakeet in float32", DETECTED),
 }
 """Each peer's title, and the gateway run that is told as much about the language as the peer."""
 IDLE_SECONDS = 0.05
@@ -54,6 +57,8 @@ def arguments() -> argparse.Namespace:
 def load_peer(name: str, args: argparse.Namespace) -> peers.Transcribe:
     if name == "openvino":
         return peers.openvino(args.openvino_model)
+    if name in ("bfloat16", "float32"):
+        return peers.transformers_parakeet(name)
     configure = peers.at_its_fastest if name == "fastest" else peers.with_defaults
     return configure(peers.faster_whisper(args.model))
 
@@ -111,7 +116,10 @@ def main() -> None:
     chosen = {name: PEERS[name] for name in PEERS if name in args.peers}
     systems = {title: load_peer(name, args) for name, (title, _) in chosen.items()}
     audio = sum(clip.seconds for clip in clips)
-    print(f"{args.model}: {len(clips)} clips, {audio:.0f} s, {usable_cores()} threads", flush=True)
+    print(
+        f"{args.model or 'default'}: {len(clips)} clips, {audio:.0f} s, {usable_cores()} threads",
+        flush=True,
+    )
 
     with serve(*only(stt=args.model)) as server, connect(server.url, None, 3600) as http:
         client = TranscriptionClient(http)

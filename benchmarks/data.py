@@ -38,7 +38,12 @@ def add_speech_set(flags: argparse.ArgumentParser) -> None:
 def transcription_parser(about: str | None) -> argparse.ArgumentParser:
     flags = parser(about)
     add_speech_set(flags)
-    flags.add_argument("--model", default="openai/whisper-base")
+    flags.add_argument(
+        "--model",
+        default="openai/whisper-base",
+        type=lambda name: None if name == "default" else name,
+        help='a model, or "default" for the default pair',
+    )
     return flags
 
 

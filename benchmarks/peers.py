@@ -16,6 +16,7 @@ from speechgate.audio import Floats
 from speechgate.audio.decode import decode
 from speechgate.engines.runtime.cores import usable_cores
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.stt.parakeet.files import DEFAULT_MODEL as PARAKEET
 from speechgate.engines.stt.whisper.files import prepare
 
 Transcribe = Callable[[Sample], str]
@@ -61,6 +62,23 @@ def openvino(folder: Path) -> Transcribe:
         # An English-only model refuses a language and a task.
         options = {"language": f"<|{clip.language}|>", "task": "transcribe"} if multilingual else {}
         return pipeline.generate(_samples(clip), num_beams=1, **options).texts[0]
+
+    return transcribe
+
+
+def transformers_parakeet(precision: str) -> Transcribe:
+    """The default Parakeet in transformers, greedy, with as many threads."""
+    import torch
+    from transformers import AutoProcessor, ParakeetForTDT
+
+    torch.set_num_threads(usable_cores())
+    processor = AutoProcessor.from_pretrained(PARAKEET)
+    model = ParakeetForTDT.from_pretrained(PARAKEET, dtype=getattr(torch, precision))
+
+    def transcribe(clip: Sample) -> str:
+        inputs = processor(_samples(clip), sampling_rate=16_000).to(dtype=model.dtype)
+        found = model.generate(**inputs, return_dict_in_generate=True)
+        return processor.decode(found.sequences[0], skip_special_tokens=True)
 
     return transcribe
 

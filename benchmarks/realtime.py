@@ -124,7 +124,7 @@ def main() -> None:
         flags.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     clips = read_clips(args)
     with serve(*only(stt=args.model)) as server, tempfile.TemporaryDirectory() as folder:
-        print(args.model)
+        print(args.model or "default")
         asyncio.run(measure(server.url, clips, args.parts, Path(folder)))
 
 

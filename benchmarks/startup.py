@@ -1,4 +1,4 @@
-"""Time to ready and memory, offline, with the four default models in the cache.
+"""Time to ready and memory, offline, with the default models in the cache.
 
 python -m benchmarks.startup
 """

@@ -1,7 +1,7 @@
-"""Whether Whisper on torch works on this card, and how fast it is.
+"""Whether Whisper and Parakeet on torch work on this card, and how fast they are.
 
-python -m benchmarks.gpu_check                           # on generated large-v3-shaped weights
-python -m benchmarks.gpu_check --model FOLDER a.wav b.wav  # a.txt and b.txt hold what is said
+python -m benchmarks.gpu_check                           # both, on generated weights
+python -m benchmarks.gpu_check --model FOLDER a.wav b.wav  # a Whisper; a.txt has what is said
 
 It needs no network, and no packages but torch, transformers and those that they bring.
 """
@@ -46,8 +46,8 @@ def check(args: argparse.Namespace, device: Device, spoken: list[Utterance], scr
     import torch
     import transformers
 
-    from benchmarks.gpu_check import correctness, generated, speed
-    from benchmarks.gpu_check.serving import Serving
+    from benchmarks.gpu_check import correctness, generated, parakeet, speed
+    from benchmarks.gpu_check.serving import Serving, load_whisper
 
     def free_memory() -> None:
         gc.collect()
@@ -61,7 +61,9 @@ def check(args: argparse.Namespace, device: Device, spoken: list[Utterance], scr
     count = speed.CLIPS_PER_CLIENT * args.clients
     clips = spoken * -(-count // len(spoken)) if spoken else generated.utterances(count)
     free_memory()
-    serving = Serving(folder, device, args.precision, args.language, forced=not spoken)
+    serving = Serving(
+        load_whisper(folder, device, args.precision, forced=not spoken), device, args.language
+    )
     precision, name = serving.engine.precision, args.model or "Generated weights"
     print(f"{name} in {precision}, with {serving.engine.slots} slots")
 
@@ -85,6 +87,9 @@ def check(args: argparse.Namespace, device: Device, spoken: list[Utterance], scr
     for baseline in (speed.transformers_generate, speed.ctranslate2_generate):
         free_memory()
         baseline(setup)
+    if not spoken:
+        free_memory()
+        passed &= parakeet.check(scratch, device, args.precision, clips, args.clients)
     return passed
 
 

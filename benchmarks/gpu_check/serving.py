@@ -12,7 +12,7 @@ from speechgate.audio.windows import Window
 from speechgate.core.errors import StartupError
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.scheduler import Scheduler
-from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions
+from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.whisper.engine import Whisper, WhisperOptions
 from speechgate.engines.stt.whisper.files import prepare
@@ -46,13 +46,15 @@ class _ForcedWhisper(_UnsplicedWhisper):
         return self._to_hypothesis(attempt.clip, generated)
 
 
+def load_whisper(folder: Path, device: Device, precision: str | None, forced: bool) -> Whisper:
+    files = prepare(str(folder), device, precision, "torch")
+    options = WhisperOptions(short_windows=False)
+    return (_ForcedWhisper if forced else _UnsplicedWhisper)(files, device, options)
+
+
 class Serving:
-    def __init__(
-        self, folder: Path, device: Device, precision: str | None, language: str, forced: bool
-    ) -> None:
-        files = prepare(str(folder), device, precision, "torch")
-        options = WhisperOptions(short_windows=False)
-        self.engine = (_ForcedWhisper if forced else _UnsplicedWhisper)(files, device, options)
+    def __init__(self, engine: Recognizer, device: Device, language: str) -> None:
+        self.engine = engine
         if language not in self.engine.languages:
             raise StartupError(f"The model does not know the language {language!r}.")
         self.engine.warm_up()
@@ -66,5 +68,7 @@ class Serving:
             0, samples, np.full(-(-len(samples) // FRAME), _SPEECH_PROBABILITY, np.float32)
         )
         job = self.engine.start(Clip(window, replace(self.options, **changes)))
-        record = Record("gpu-check", model="Whisper", audio_seconds=utterance.seconds)
+        record = Record(
+            "gpu-check", model=type(self.engine).__name__, audio_seconds=utterance.seconds
+        )
         return await self._scheduler.submit(self.engine, job, record)

@@ -22,7 +22,9 @@ BARE = """
 import sys
 absent = "av ctranslate2 fastapi faster_whisper jiwer ml_dtypes onnx onnxruntime piper pydantic"
 sys.modules |= dict.fromkeys([*absent.split(), "num2words", "orjson", "uvicorn", "scipy"])
-from benchmarks.gpu_check import __main__, generated
+sys.modules |= dict.fromkeys(["librosa", "py3langid"])
+from benchmarks.gpu_check import __main__, generated, parakeet
+parakeet.WIDTH, parakeet.LAYERS, parakeet.HEADS = 64, 2, 2
 generated.WIDTH, generated.LAYERS, generated.HEADS = 64, 2, 2
 __main__.main()
 """
@@ -62,6 +64,7 @@ def test_it_runs_on_generated_weights_without_the_servers_packages_or_a_network(
     assert result.returncode == 0, result.stderr
     for line in ("of 12 clips are within", "transformers, batches", "CTranslate2 is not installed"):
         assert line in result.stdout
+    assert "Its log-probabilities are within 0.00" in result.stdout.partition("Parakeet: ")[2]
 
 
 @pytest.mark.slow
@@ -85,7 +88,8 @@ def small(tmp_path, monkeypatch):
     for name, size in {"WIDTH": 64, "LAYERS": 2, "HEADS": 2}.items():
         monkeypatch.setattr(generated, name, size)
     folder = generated.write_checkpoint(tmp_path, "cpu")
-    return folder, serving.Serving(folder, Device(2), None, "en", True), generated.utterances(6)
+    engine = serving.load_whisper(folder, Device(2), None, forced=True)
+    return folder, serving.Serving(engine, Device(2), "en"), generated.utterances(6)
 
 
 @pytest.mark.slow

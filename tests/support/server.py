@@ -25,9 +25,9 @@ def environment(**extra):
 
 
 def only(**models):
-    """Flags that load these models and no others."""
+    """Flags that load these models and no others. None leaves a task its default."""
     tasks = dict.fromkeys(("stt", "speakers", "tts", "embedding", "rerank"), "none") | models
-    return [f"--{task}={model}" for task, model in tasks.items()]
+    return [f"--{task}={model}" for task, model in tasks.items() if model is not None]
 
 
 def wait_for(condition, seconds=60, every=0.02):

@@ -20,6 +20,7 @@ from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
 from speechgate.app.serving.memory import collect_periodically
 from speechgate.app.serving.middleware import ModelRoute, RequestMiddleware
+from speechgate.core.conversation.response import OPERATION as REALTIME_RESPONSE
 from speechgate.core.errors import StartupError
 from speechgate.routers import console
 from speechgate.routers.chat import routes as chat
@@ -104,6 +105,7 @@ def create_app(
     app.include_router(console.router)
     app.include_router(realtime.router)
     core.monitor.watch(REALTIME)
+    core.monitor.watch(REALTIME_RESPONSE)
 
     model_routes: dict[str, ModelRoute] = {}
     for router in (*_UPLOAD_ROUTERS, *_JSON_ROUTERS):

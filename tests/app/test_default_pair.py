@@ -1,0 +1,157 @@
+"""The default transcription models: choosing them, doing without Parakeet, and using both."""
+
+import logging
+import socket
+
+import pytest
+
+from speechgate.app.config.settings import Settings, SttSettings
+from speechgate.app.loading import models, stt
+from speechgate.app.serving.core import Core
+from speechgate.core.errors import InvalidRequestError, StartupError
+from speechgate.core.models import ModelTask
+from speechgate.core.stt.recognizer import RecognitionOptions
+from speechgate.engines.runtime.memory import available_bytes
+from speechgate.engines.stt.parakeet import files
+from tests.support.helpers import SENTENCE, manifest, stock_speech, wer
+from tests.support.parakeet import write_checkpoint
+from tests.support.server import only, serve
+
+PARAKEET, SMALL = "nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-small"
+
+
+@pytest.fixture
+def loaded(monkeypatch, whisper_tiny):
+    """Loads models in this process, with whisper-tiny as the default fallback."""
+    monkeypatch.setattr(stt.whisper_files, "default_model", lambda _: "openai/whisper-tiny")
+    monkeypatch.setattr(models, "freeze_heap", lambda: None)
+
+    def load(**given):
+        others = dict.fromkeys(("speakers", "tts", "embedding", "rerank"), "none")
+        core = Core(settings := Settings(device="cpu", **others, **given), cores=1)
+        models.load(core.catalog, settings, cores=1)
+        return core
+
+    return load
+
+
+@pytest.mark.parametrize("fault", ["silent hub", "little memory", "failed load"])
+def test_without_parakeet_it_says_why_and_runs_on_whisper(
+    loaded, monkeypatch, tmp_path, caplog, fault
+):
+    monkeypatch.setattr(stt, "available_bytes", lambda: 1e9 if fault == "little memory" else 1e10)
+    monkeypatch.setattr(files, "DEFAULT_MODEL", "nvidia/not-cached")
+    if fault == "failed load":
+        monkeypatch.setattr(stt, "require_available", lambda *_: None)
+        monkeypatch.setattr(files, "is_parakeet", lambda name: name == files.DEFAULT_MODEL)
+        monkeypatch.setattr(stt, "_prepare_parakeet", lambda *_: lambda: bytearray(2**60))
+    with socket.create_server(("127.0.0.1", 0)) as hub, caplog.at_level(logging.WARNING):
+        url = f"http://127.0.0.1:{hub.getsockname()[1]}"
+        monkeypatch.setattr("speechgate.engines.weights.hub.hf_hub_url", lambda *_: url)
+        monkeypatch.setattr("speechgate.engines.weights.hub._ANSWER_SECONDS", 0.1)
+        core = loaded()
+    assert core.catalog.find(ModelTask.STT, "whisper-1").name == "openai/whisper-tiny"
+    cause = {"silent hub": "timed out", "little memory": "1.0 GB", "failed load": "smaller model"}
+    assert cause[fault] in caplog.text
+    assert "Whisper transcribes everything" in caplog.text
+
+
+def test_parakeet_alone_refuses_what_only_a_fallback_could_do(loaded, tmp_path, cache_home):
+    gateway = loaded(stt=str(write_checkpoint(tmp_path / "parakeet"))).gateway
+    for options, cause in (
+        (RecognitionOptions(prompt="Hello."), "keywords"),
+        (RecognitionOptions(translate=True), "cannot translate"),
+        (RecognitionOptions(("zh",)), "English-only"),
+    ):
+        with pytest.raises(InvalidRequestError, match=cause):
+            gateway.check_transcription(None, options)
+
+
+def test_a_fallback_that_is_no_whisper_or_is_given_to_one_is_refused(loaded, tmp_path, cache_home):
+    folder = str(write_checkpoint(tmp_path / "parakeet"))
+    with pytest.raises(StartupError, match="has to be a Whisper"):
+        loaded(stt={"model": folder, "fallback": folder})
+    with pytest.raises(StartupError, match="only a Parakeet"):
+        loaded(stt={"model": "tiny", "fallback": "base"})
+    with pytest.raises(StartupError, match="does not know the language 'de'"):
+        loaded(stt={"model": folder, "languages": ["de"]})
+
+
+def test_a_fallback_is_loaded_once_and_keeps_its_own_table():
+    pair = SttSettings(model=PARAKEET, fallback="small", languages=["en", "zh"])
+    first, added = stt.completed([pair])
+    assert (first.fallback, added.model, added.languages) == (SMALL, SMALL, ["en", "zh"])
+    own = SttSettings(model=SMALL, beam_size=5)
+    assert stt.completed([pair, own]) == [first, own]
+
+
+def test_available_memory_is_the_least_of_the_machines_and_the_cgroups(tmp_path):
+    assert available_bytes(tmp_path) == float("inf")
+    for name, text, expected in (
+        ("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:   8000 kB\n", 8_192_000),
+        ("proc/self/cgroup", "0::/pod/app\n", 8_192_000),
+        ("sys/fs/cgroup/pod/app/memory.max", "max\n", 8_192_000),
+        ("sys/fs/cgroup/pod/memory.max", "5000000\n", 5_000_000),
+        ("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000000\n", 4_000_000),
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        assert available_bytes(tmp_path) == expected
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with serve(*only(stt=None)) as server:
+        yield server
+
+
+def transcribed(server, audio, **fields):
+    """The verbose reply, and the models that wrote it."""
+    data = {"response_format": "verbose_json"} | fields
+    before = {m: server.metric("audio_seconds_total", model=m) for m in (PARAKEET, SMALL)}
+    reply = server.http.post("/v1/audio/transcriptions", files={"file": audio}, data=data)
+    used = [m for m in before if server.metric("audio_seconds_total", model=m) > before[m]]
+    return reply.raise_for_status().json(), used
+
+
+@pytest.mark.slow
+def test_the_default_is_parakeet_and_whisper_still_answers_to_its_name(pair, spoken):
+    for fields, model in (
+        ({"model": "whisper-1"}, PARAKEET),
+        ({"model": "whisper-small"}, SMALL),
+        ({"prompt": "Earlier words."}, SMALL),
+    ):
+        reply, used = transcribed(pair, spoken, **fields)
+        assert (wer(SENTENCE, reply["text"]), reply["language"], used) == (0, "english", [model])
+    pair.wait_for_log(f"transcription {SMALL} ok")
+
+
+@pytest.mark.slow
+def test_a_keyword_gives_a_name_its_spelling(pair):
+    audio = stock_speech("Please send the report to Katharyn before noon.")
+    assert "Katharyn" not in transcribed(pair, audio)[0]["text"]
+    reply, used = transcribed(pair, audio, **{"keywords[]": ["Katharyn", "Kubernetes", "Nooner"]})
+    assert (reply["text"], used) == ("Please send the report to Katharyn before noon.", [PARAKEET])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["whisper-1", "whisper-small"])
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [("english_then_german", ["en", "de"]), ("french_then_english", ["fr", "en"])],
+)
+def test_a_change_of_language_is_written_as_spoken(data, pair, model, name, codes):
+    [row] = [each for each in manifest(data / "field") if each["id"] == name]
+    reply, _ = transcribed(pair, row["path"].read_bytes(), model=model)
+    assert [*dict.fromkeys(each["language"] for each in reply["segments"])] == codes
+    assert [each["code"] for each in reply["languages"]] == codes
+    assert wer(row["text"], reply["text"]) < 0.2
+
+
+@pytest.mark.slow
+def test_chinese_and_japanese_reach_whisper_and_music_gives_nothing(data, pair):
+    for row in manifest(data / "multilingual"):
+        if row["language"] in ("zh", "ja"):
+            reply, used = transcribed(pair, row["path"].read_bytes())
+            assert (reply["languages"], used) == ([{"code": row["language"]}], [SMALL])
+    assert transcribed(pair, (data / "wild/music_vibe_ace.ogg").read_bytes())[0]["text"] == ""

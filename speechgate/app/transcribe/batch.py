@@ -147,7 +147,7 @@ def _prepare_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise OSError(f"Cannot write to {folder}: {error.strerror}. Use --out.") from None
+        raise OSError(f"Cannot write to {folder}: {error.strerror}. See --out.") from None
 
 
 def _printable(text: str) -> str:

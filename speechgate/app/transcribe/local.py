@@ -53,5 +53,6 @@ def _only_transcription(settings: Settings, diarize: bool) -> Settings:
     if settings.stt == []:
         raise StartupError('The transcription model is set to "none". Name one with --stt.')
     unused = ["tts", "embedding", "rerank", "speech_tokens", "chat", *["speakers"] * (not diarize)]
-    changes = {"stt": settings.stt and settings.stt[:1], "turn_model": None, "voice_aliases": {}}
-    return settings.model_copy(update={task: [] for task in unused} | changes)
+    changes: dict[str, object] = {task: [] for task in unused}
+    changes |= {"stt": settings.stt and settings.stt[:1], "turn_model": None, "voice_aliases": {}}
+    return settings.model_copy(update=changes)

@@ -54,7 +54,7 @@ class Remote:
             server = self._http.base_url.netloc.decode()
             raise StartupError(f"The server at {server} cannot be reached: {error}") from None
         except httpx.HTTPError as error:
-            raise GatewayError(f"The server's reply broke off: {error!r}") from None
+            raise GatewayError(f"The server's reply broke off. {error}") from None
 
     async def _post(self, file: BinaryIO) -> httpx.Response:
         """Upload the file until the server takes it, and return the reply with its body unread."""
@@ -64,7 +64,13 @@ class Remote:
             request = self._http.build_request(
                 "POST", "audio/transcriptions", data=self._fields, files={"file": ("audio", file)}
             )
-            reply = await self._http.send(request, stream=True)
+            try:
+                reply = await self._http.send(request, stream=True)
+            except (httpx.ReadError, httpx.WriteError):
+                # A server that refuses an upload's size hangs up, and its 413 may then be lost.
+                raise GatewayError(
+                    "The server closed the connection. The file may be over its max_upload_bytes."
+                ) from None
             if reply.is_success:
                 return reply
             await reply.aread()
@@ -85,7 +91,7 @@ def _error_of(reply: httpx.Response) -> Exception:
     except (ValueError, KeyError, TypeError):
         message, param = f"The server answered {reply.status_code} {reply.reason_phrase}.", None
     if reply.status_code == 401:
-        return StartupError(f"{message} Give the key with --api-key or SPEECHGATE_API_KEY.")
+        return StartupError("The server needs a valid key. Give --api-key or SPEECHGATE_API_KEY.")
     if reply.is_redirect or reply.status_code in (403, 404, 405):
         return StartupError(message)
     return GatewayError(message, param=param)

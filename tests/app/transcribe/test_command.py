@@ -104,10 +104,14 @@ def test_a_full_server_with_a_key_and_this_process_label_speakers_alike(spoken, 
         (folder / f"{name}.wav").write_bytes(spoken)
     speakers = f"--speakers={spectrum_model(tmp_path)}"
     command = ("transcribe", folder, "--diarize", "--format=txt,vtt", "--out")
-    with serve(*only(), MODEL, speakers, "--api-key=secret", "--max-requests=2") as server:
+    flags = (*only(), MODEL, speakers, "--api-key=secret", "--max-requests=2")
+    with serve(*flags, env={"SPEECHGATE_MAX_UPLOAD_BYTES": "1MB"}) as server:
         remote = (*command, tmp_path / "remote", "--url", server.url)
         assert "--api-key" in stops_with(run(*remote))
         result = run(*remote, env={"SPEECHGATE_API_KEY": "secret"})
+        (large := tmp_path / "large.wav").write_bytes(bytes(30_000_000))
+        refused = run("transcribe", large, "--url", server.url, "--api-key=secret")
+    assert "max_upload_bytes" in stops_with(refused)
     assert result.returncode == 0, result.stderr
     assert "Waiting for the server" in result.stderr
     assert run(*command, tmp_path / "local", MODEL, speakers).returncode == 0

@@ -24,10 +24,7 @@ SHORTEST_MS = 2 * FRAME_MS
 
 def turn_ends(url: str, audio: bytes, **detection: Any) -> list[int]:
     """Where the server ends turns, in ms. Each fails at once, as there is no recognizer."""
-    audio_input = {
-        "format": {"type": "audio/pcm", "rate": SPEECH_RATE},
-        "turn_detection": detection | {"create_response": False},
-    }
+    audio_input = {"turn_detection": detection | {"create_response": False}}
     with call(url, audio={"input": audio_input}) as talk:
         talk.say(audio, len(audio))
         talk.send("input_audio_buffer.clear")
@@ -52,7 +49,7 @@ def main() -> None:
     flags.add_argument("--turn-model", required=True, help="a hub id, a folder or an .onnx file")
     flags.add_argument("--eagerness", nargs="+", default=["high", "medium", "low"])
     args = flags.parse_args()
-    audios = [pcm(clip.path.read_bytes(), 5, SPEECH_RATE) for clip in read_clips(args)]
+    audios = [pcm(clip.path.read_bytes(), 5) for clip in read_clips(args)]
     with serve(*only(), env={"SPEECHGATE_TURN_MODEL": args.turn_model}) as server:
         url = server.url
         eager = (turn_ends(url, audio, silence_duration_ms=SHORTEST_MS) for audio in audios)

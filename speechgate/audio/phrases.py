@@ -17,6 +17,8 @@ _LEAD_FRAMES = frames(0.5)
 """The model is given at least this much audio from before the speech starts."""
 _TAIL_FRAMES = frames(0.26)
 """The model is given at most this much audio from after the speech stops."""
+_PAUSE_TAIL_FRAMES = frames(0.1)
+"""A turn model is given only this much of a pause, as more makes any phrase sound finished."""
 _LONG_PHRASE_FRAMES = frames(20)
 """A phrase of this length ends at the next short pause."""
 _SHORT_PAUSE_FRAMES = frames(0.16)
@@ -37,7 +39,7 @@ class Phrase(NamedTuple):
 
 class Pause(NamedTuple):
     window: Window
-    """The phrase, if it ends here."""
+    """The phrase up to the start of the pause."""
 
 
 class Endpointer:
@@ -124,7 +126,7 @@ class Endpointer:
                 yield self._close(cut, cut)
                 self._seen = 0  # what follows the cut starts the next phrase
             elif quiet == _TAIL_FRAMES and self.stops_at_pauses:
-                yield Pause(self._window(self._seen))
+                yield Pause(self._window(self._spoken + _PAUSE_TAIL_FRAMES))
                 return
 
     def _close(self, cut: int, end: int) -> Phrase:

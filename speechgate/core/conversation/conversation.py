@@ -44,6 +44,7 @@ class Conversation:
         self._untranscribed: dict[Turn, Message] = {}
         self._unanswered: list[Message] = []
         self._answering: list[Message] = []
+        """The turns that the current response answers."""
 
     def speech_started(self, interrupts: bool) -> None:
         self._speaking = True
@@ -55,7 +56,7 @@ class Conversation:
                 # The sound may turn out to hold no words, and then the answer is still owed.
                 self._unanswered = self._answering + self._unanswered
             response.stop("interrupted")
-        elif self._last_turn and self._last_turn.live:
+        if self._last_turn and self._last_turn.live:
             # Audio is sent ahead of playback, so a finished response may still be playing. That
             # can be told by the clock only if the caller keeps to real time.
             for item in self.history.items:

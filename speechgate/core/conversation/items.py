@@ -1,7 +1,7 @@
 """The items of a conversation, and the chat messages that stand for them."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -66,34 +66,25 @@ def chat_messages(instructions: str, items: Sequence[Item]) -> list[Json]:
     """
     outputs = {each.call_id: each.text for each in items if isinstance(each, FunctionOutput)}
     messages: list[Json] = []
-    for role, run in _runs([Message(instructions, role="system"), *items]):
-        text = "\n".join(each.said.strip() for each in run if isinstance(each, Message))
-        messages.append({"role": role, "content": text})
-        if calls := [each for each in run if isinstance(each, FunctionCall)]:
-            messages[-1]["tool_calls"] = [_tool_call(each) for each in calls]
-            messages += [
-                {"role": "tool", "tool_call_id": id, "content": outputs.get(id, _NO_OUTPUT)}
-                for id in (each.call_id for each in calls)
-            ]
-    return messages
+    caller: Json | None = None  # the message that a further function call would join
 
+    def last(role: Role) -> Json:
+        if not messages or messages[-1]["role"] != role:
+            messages.append({"role": role, "content": ""})
+        return messages[-1]
 
-def _runs(items: Sequence[Item]) -> Iterator[tuple[Role, list[Item]]]:
-    """Group the items that make one chat message. An output ends the group of its call."""
-    role: Role = "system"
-    run: list[Item] = []
-    for item in items:
-        if isinstance(item, Message) and not item.said.strip():
+    for item in (Message(instructions, role="system"), *items):
+        if isinstance(item, FunctionCall):
+            caller = caller or last("assistant")
+            caller.setdefault("tool_calls", []).append(_tool_call(item))
+            output = outputs.get(item.call_id, _NO_OUTPUT)
+            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": output})
             continue
-        own = item.role if isinstance(item, Message) else "assistant"
-        follows_call = run and isinstance(run[-1], FunctionCall)
-        if run and (own != role or (follows_call and not isinstance(item, FunctionCall))):
-            yield role, run
-            run = []
-        if not isinstance(item, FunctionOutput):
-            role, run = own, [*run, item]
-    if run:
-        yield role, run
+        caller = None
+        if isinstance(item, Message) and (text := item.said.strip()):
+            message = last(item.role)
+            message["content"] = f"{message['content']}\n{text}".lstrip()
+    return messages
 
 
 def _tool_call(call: FunctionCall) -> Json:

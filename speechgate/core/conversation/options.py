@@ -21,7 +21,7 @@ class ResponseOptions:
     audio: OutputFormat | None = None
     """None for a reply in text only."""
     read_aloud: bool = False
-    """Say the user's last message as it is, with no LLM."""
+    """Say what the user has written since the last answer, as it is and with no LLM."""
     in_conversation: bool = True
     """Add the output to the history. Only one such response runs at a time."""
     metadata: Mapping[str, str] | None = None

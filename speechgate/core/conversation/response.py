@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from speechgate.core.concurrency import merged
@@ -119,7 +120,7 @@ class Response:
         for item in items:
             if isinstance(item, Message) and item.transcribed:
                 await item.transcribed.wait()
-        source = _last_user_text(items) if self.options.read_aloud else self._answer(items)
+        source = _user_text(items) if self.options.read_aloud else self._answer(items)
         async with aclosing(source) as texts:
             async for text in texts:
                 yield text
@@ -202,8 +203,11 @@ class Response:
         self._context.on_done(self)
 
 
-async def _last_user_text(items: Sequence[Item]) -> AsyncGenerator[str]:
-    texts = [each.text for each in items if isinstance(each, Message) and each.role == "user"]
-    if not (texts and texts[-1].strip()):
+async def _user_text(items: Sequence[Item]) -> AsyncGenerator[str]:
+    """The user's messages that follow the assistant's last one."""
+    messages = (each for each in reversed(items) if isinstance(each, Message))
+    recent = [*takewhile(lambda each: each.role != "assistant", messages)]
+    text = "\n".join(each.text for each in reversed(recent) if each.role == "user")
+    if not text.strip():
         raise InvalidRequestError("There is no text to read aloud; send it in a user's message.")
-    yield texts[-1]
+    yield text

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from speechgate.audio.encode import AudioFormat
 from speechgate.core.tts.audio_stream import OutputFormat
-from speechgate.routers.http.fields import Text, Voice
+from speechgate.routers.http.fields import Text, Voice, replace_surrogates
 from speechgate.routers.http.json_body import JsonBody
 
 SessionType = Literal["transcription", "realtime"]
@@ -57,7 +57,7 @@ class _Input(BaseModel):
 
 class Output(JsonBody):
     format: Format = Format()
-    voice: Voice = "alloy"
+    voice: Annotated[Voice, AfterValidator(replace_surrogates), Field(max_length=512)] = "alloy"
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
 
 

@@ -20,8 +20,10 @@ class Outbox:
     def send(self, type: str, **fields: Any) -> None:
         self._events.put_nowait(orjson.dumps({"event_id": new_id("event"), "type": type, **fields}))
 
-    async def flush(self) -> None:
-        await self._events.join()
+    async def flush(self, above: int = 0) -> None:
+        """Wait until every event has been sent. With `above`, only if more than that are queued."""
+        if not above or self._events.qsize() > above:
+            await self._events.join()
 
     async def run(self) -> None:
         while True:

@@ -26,7 +26,7 @@ M = TypeVar("M", bound=BaseModel)
 
 HOSTED_MODELS = re.compile(r"gpt-(4o-(mini-)?)?realtime(?!-whisper).*")
 """OpenAI's names for conversation models. Each stands for the default LLM."""
-_READ_ALOUD = "Read the user text aloud verbatim."
+_READ_ALOUD = re.compile(r"\s*Read the user text aloud verbatim\b", re.I)
 """The Agents SDK's instructions start with this when it uses a session as a voice."""
 _MAX_SETTINGS_BYTES = 2**19
 
@@ -66,7 +66,7 @@ class ResponseConfig:
             audio=output.format.output(output.speed)
             if "audio" in fields.output_modalities
             else None,
-            read_aloud=fields.instructions.lstrip().startswith(_READ_ALOUD),
+            read_aloud=bool(_READ_ALOUD.match(fields.instructions)),
         )
 
     async def described(self, gateway: Gateway) -> dict[str, Any]:

@@ -32,6 +32,8 @@ from speechgate.routers.realtime.transcriber import Transcriber
 _BUFFER = "input_audio_buffer"
 # 100 ms, minus the audio that the resampler holds back
 _MIN_COMMIT_SECONDS = 0.095
+_MAX_UNSENT_EVENTS = 16
+"""Up to this, events are still handled, so a client that reads audio slowly can interrupt it."""
 CLOSE_RESTARTING, CLOSE_POLICY, CLOSE_FAULT = 1012, 1008, 1011
 
 
@@ -114,7 +116,7 @@ class Session:
                 await self._handle_frame(await backlog.take())
             else:
                 self._on_turn_end(self._detector.commit(), self._detector.automatic)
-            await self._outbox.flush()
+            await self._outbox.flush(above=_MAX_UNSENT_EVENTS)
         await self._transcriber.turns.join()
         await self._conversation.finish()
         await self._outbox.flush()

@@ -2,9 +2,12 @@
 
 import logging
 import threading
+import time
 
 import pytest
+from websockets.exceptions import ConnectionClosed
 
+from speechgate.core.stt.turns import Turn
 from tests.support.conversation import AUDIO, DONE, STARTED, TRANSCRIPT, Call, call, message, said
 from tests.support.live import COMPLETED, appended, pcm, session, update
 from tests.support.llm import USAGE, chunk, scripted_llm
@@ -326,3 +329,47 @@ def test_language_counts_beside_languages(rig):
     with session(rig.url) as live:
         live.send(update(transcription={"language": "klingon", "languages": ["en"]}))
         assert "klingon" in live.until("error")["error"]["message"]
+
+
+@pytest.mark.parametrize(("live", "kept"), [(True, "Hi."), (False, "Hi. Long.")])
+def test_a_live_caller_can_interrupt_an_answer_that_was_sent_whole(
+    rig, speech, monkeypatch, live, kept
+):
+    monkeypatch.setattr(Turn, "live", live)
+    rig.llm.script = [chunk("stop", content="Hi. Long.")]
+    with call(rig.url) as talk:
+        talk.say(speech + SECOND)
+        id = talk.until(DONE)["response"]["output"][0]["id"]
+        time.sleep(0.5)  # "Hi." is played
+        talk.say(speech)
+        talk.until(STARTED)
+        assert said(talk.retrieve(id)) == kept
+
+
+def test_an_answer_cut_off_unheard_by_a_noise_is_given_after_it(rig, speech, monkeypatch):
+    rig.llm.script = ["hang"]
+    with call(rig.url) as talk:
+        talk.say(speech + SECOND)
+        talk.until("response.created")
+        wait_for(lambda: rig.llm.body)
+        monkeypatch.setattr(rig.recognizer, "step", lambda jobs: [[] for _ in jobs])
+        talk.say(speech)
+        assert talk.until(DONE)["response"]["status"] == "cancelled"
+        rig.llm.script = [chunk("stop", content="Hi.")]
+        talk.say(SECOND)
+        assert talk.until(DONE)["response"]["status"] == "completed"
+    assert asked(rig) == [("user", "Words.")]
+
+
+def test_draining_finishes_the_response_and_then_says_to_reconnect():
+    with scripted_llm() as llm, rigged(chat=[{"url": llm.url}]) as rig, call(rig.url) as talk:
+        talk.ask()
+        wait_for(lambda: rig.engine.said)
+        rig.server.should_exit = True
+        wait_for(lambda: rig.core.health.draining)
+        talk.say(bytes(4800))
+        rig.engine.gate.set()
+        assert talk.until(DONE)["response"]["status"] == "completed"
+        with pytest.raises(ConnectionClosed) as closed:
+            talk.until("nothing")
+    assert closed.value.rcvd.code == 1012

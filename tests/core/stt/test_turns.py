@@ -1,0 +1,34 @@
+"""How a turn model's verdict moves the end of a turn."""
+
+import asyncio
+
+import pytest
+
+from speechgate.audio.pcm import PcmStream
+from speechgate.audio.windows import Chunking
+from speechgate.core.stt.turns import TurnDetector
+from tests.support.live import pcm
+
+
+def ends(audio, verdict=None, size=4800):
+    async def judge(samples, record):
+        if isinstance(verdict, Exception):
+            raise verdict
+        return verdict
+
+    async def detect():
+        detector = TurnDetector(PcmStream("pcm_s16le", 24_000))
+        detector.detect_turns(Chunking(pause=1), None if verdict is None else judge)
+        pieces = [audio[at : at + size] for at in range(0, len(audio), size)]
+        return [turn.end for each in pieces async for turn in detector.append(each) if turn.end]
+
+    return asyncio.run(detect())
+
+
+def test_a_finished_turn_ends_early_and_an_unfinished_one_outlasts_a_pause(spoken):
+    audio = pcm(spoken, 1.3) + pcm(spoken, 3)
+    first, last = ends(audio)
+    assert ends(audio, 1.0)[-1] == pytest.approx(last - 0.7, abs=0.05)
+    assert ends(audio, 0.0) == [pytest.approx(last + 1.25, abs=0.05)]
+    assert ends(audio, 0.9) == ends(audio, 0.9, size=len(audio))
+    assert ends(audio, RuntimeError()) == [first, last]

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_BONUS_PER_LETTER = 1.5
+_BONUS_PER_LETTER = 2.0
 """In log-probability. More would find more names, and also write them where they were not said."""
 _UNPAID_LETTERS = 3
 """The leading space and the first two letters earn nothing, since many other words start alike."""

@@ -1,13 +1,17 @@
 """Cuts a stream at its pauses into windows of speech, and buffers only about one window."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.offset import centred
 from speechgate.audio.vad import FRAME, VoiceDetector
+
+Label = TypeVar("Label")
 
 
 def frames(seconds: float) -> int:
@@ -79,6 +83,14 @@ class Window:
                 cuts.append(at + 1)
         edges = [int(spoken[at - 1] + spoken[at] + 1) // 2 for at in sorted(cuts[2:])]
         return [self.part(*each) for each in zip([0, *edges], [*edges, None], strict=True)]
+
+    def joined(
+        self, stretches: Sequence["Window"], label: Callable[["Window"], Label]
+    ) -> Iterator[tuple["Window", Label]]:
+        """Join the neighbouring stretches that have the same label."""
+        for each, group in groupby(stretches, label):
+            members = [*group]
+            yield self.between(members[0].start, members[-1].end), each
 
     def split(self, near: float) -> tuple["Window", "Window"]:
         """Split at a quiet moment around `near` seconds. Each part gets at least a fifth."""

@@ -85,6 +85,8 @@ def connect(catalog: Catalog, settings: SttSettings) -> None:
     model = catalog.link(ModelTask.STT, settings.model, settings.fallback)
     if model.fallback and not model.fallback.engine.detects_language:
         raise StartupError(f"its fallback has to be a Whisper, and {settings.fallback} is not")
+    if model.fallback and not {*model.engine.languages} <= {*model.fallback.engine.languages}:
+        raise StartupError(f"its fallback has to be multilingual, and {settings.fallback} is not")
     if unknown := {*model.engine.expected_languages} - {*languages_of(model)}:
         raise StartupError(f"it does not know the language {min(unknown)!r}")
 

@@ -8,26 +8,19 @@ changes, or calls for the other model, those stretches are read again.
 import asyncio
 import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-from speechgate.audio.windows import Window, frames
+from speechgate.audio.windows import Window
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.stt import checks
-from speechgate.core.stt.languages import becomes_known, is_decisive, likeliest
+from speechgate.core.stt.language_tracker import DETECTION_SECONDS, Earlier, LanguageTracker
 from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
 
-_CERTAIN_PROBABILITY = 0.995
-"""A window whose detected language is less likely than this may hold a second language."""
-_DETECTION_SECONDS = 4.5
-"""How much of a stretch is used to detect its language."""
-
-Label = TypeVar("Label")
 _Model = LoadedModel[Recognizer]
-_Earlier = asyncio.Future[Any] | None
 
 
 class Router:
@@ -45,7 +38,9 @@ class Router:
         if model.fallback and (options.translate or options.prompt.strip()):
             model = model.fallback
         self._model, self._fallback = model, model.fallback
-        self._detector = model if model.engine.detects_language else model.fallback
+        detector = model if model.engine.detects_language else model.fallback
+        detect = partial(self._detect, detector) if detector else None
+        self._tracker = LanguageTracker(options.languages, known, detect)
         self._record, self._options, self.known = record, options, known
         self._live, self.draft = live, False
         self._jobs: set[asyncio.Future[Any]] = set()
@@ -56,8 +51,7 @@ class Router:
         candidates = self._options.languages
         return self._model_for(self.known.intersection(candidates) or candidates)
 
-    async def recognize(self, window: Window, earlier: _Earlier = None) -> list[Hypothesis]:
-        """`earlier` is the previous window's task, which is awaited if the language is in doubt."""
+    async def recognize(self, window: Window, earlier: Earlier = None) -> list[Hypothesis]:
         candidates = self._options.languages
         if self._options.rough:
             return await self._run(self.reader, window)
@@ -66,14 +60,24 @@ class Router:
         reader, only = self.reader, None
         hypotheses = await self._run(reader, window)
         if self._fallback and reader is not self._fallback and self._is_lost(hypotheses):
-            hypotheses = await self._run(only := self._fallback, window)
-        return await self._followed(window, hypotheses, earlier, only)
+            reader = only = self._fallback
+            hypotheses = await self._run(reader, window)
+        results = []
+        for each in hypotheses:
+            part = window.between(each.start, each.end)
+            runs = await self._tracker.runs(part, each, reader.engine.detects_language, earlier)
+            for run in runs:
+                first = each if len(runs) == 1 else None
+                if found := await self._in_language(run.window, run.language, first, only):
+                    results += [replace(one, languages=run.probabilities) for one in found]
+                    self._tracker.note(run)
+        return results
 
     async def preview(self, window: Window) -> list[Hypothesis]:
         """A quick reading of a phrase that has just begun. It is empty if it may be nonsense."""
         if self.reader.engine.detects_language or not self._fallback:
             return await self._run(self.reader, window)
-        if window.seconds > _DETECTION_SECONDS and not self.known:
+        if window.seconds > DETECTION_SECONDS and not self.known:
             return await self.recognize(window)
         return [each for each in await self._run(self.reader, window) if checks.opens_well(each)]
 
@@ -96,73 +100,9 @@ class Router:
         """Whether the model wrote nothing, or guessed at a lone word in no known language."""
         return not hypotheses or (checks.is_guess(hypotheses[0]) and not self.known)
 
-    async def _followed(
-        self,
-        window: Window,
-        hypotheses: Sequence[Hypothesis],
-        earlier: _Earlier,
-        only: _Model | None,
-    ) -> list[Hypothesis]:
-        """The hypotheses, with those read again whose language changes or was mistaken."""
-        results = []
-        for each in hypotheses:
-            runs = await self._languages(window.between(each.start, each.end), each, earlier)
-            for run, (language, probabilities) in runs:
-                first = each if len(runs) == 1 else None
-                found = await self._in_language(run, language, first, only)
-                results += [replace(one, languages=probabilities) for one in found]
-                if found and becomes_known(probabilities[language], run.seconds):
-                    self.known.add(language)
-        return results
-
-    async def _languages(
-        self, window: Window, hypothesis: Hypothesis, earlier: _Earlier
-    ) -> list[tuple[Window, tuple[str, Mapping[str, float]]]]:
-        """The window's runs of one language, each with the probabilities of its longest stretch."""
-        heard: dict[str, Mapping[str, float]] = {}
-
-        async def decide(probabilities: Mapping[str, float], seconds: float) -> str:
-            if earlier and not is_decisive(probabilities, seconds):
-                await asyncio.wait([earlier])
-            language = likeliest(probabilities, seconds, self.known.union(heard))
-            if probabilities[language] > heard.get(language, {}).get(language, -1):
-                heard[language] = probabilities
-            return language
-
-        stretches = window.stretches()
-        by_sound = bool(self._detector and hypothesis.model == self._detector.name)
-        if by_sound:
-            probabilities = hypothesis.languages or {hypothesis.language: 1.0}
-            language = await decide(probabilities, window.seconds)
-            if len(stretches) == 1 or probabilities[language] >= _CERTAIN_PROBABILITY:
-                return [(window, (language, probabilities))]
-        languages = {}
-        # The longest stretch is the best evidence, so the others are judged in its light.
-        for stretch in sorted(stretches, key=lambda each: -each.seconds):
-            written = None if by_sound else checks.excerpt(hypothesis, stretch)
-            probabilities = await self._evidence(stretch, written, self.known.union(heard))
-            languages[stretch.start] = await decide(probabilities, stretch.seconds)
-        runs = _runs(window, stretches, [languages[each.start] for each in stretches])
-        return [(run, (language, heard[language])) for run, language in runs]
-
-    async def _evidence(
-        self, stretch: Window, written: Hypothesis | None, heard: Collection[str]
-    ) -> Mapping[str, float]:
-        """The probability of each language, from the stretch's text if that is enough."""
-        candidates = self._options.languages
-        trusted = [code for code in candidates if code == "en" or code in heard]
-        if written and (by_text := checks.languages_by_text(written, stretch, trusted)):
-            return by_text
-        if not self._detector:
-            return {code: written.languages[code] if written else 0 for code in candidates}
-        by_sound = await self._detect(self._detector, stretch)
-        return checks.combined(by_sound, written, stretch) if written else by_sound
-
-    async def _detect(self, model: _Model, stretch: Window) -> Mapping[str, float]:
-        first = max(0, int((stretch.speech >= 0.5).argmax()) - frames(0.25))
-        opening = stretch.part(first, first + frames(_DETECTION_SECONDS))
+    async def _detect(self, model: _Model, window: Window) -> Mapping[str, float]:
         options = RecognitionOptions(self._options.languages, language_only=True)
-        [found] = await self._submit(model, Clip(opening, options))
+        [found] = await self._submit(model, Clip(window, options))
         return found.languages
 
     async def _in_language(
@@ -172,7 +112,10 @@ class Router:
         first: Hypothesis | None = None,
         only: _Model | None = None,
     ) -> list[Hypothesis]:
-        """The window's text, given its language. `first` is a reading of it that may be enough."""
+        """The window's text, given its language.
+
+        `first` is a reading of it that may be enough, and `only` is the model to use in any case.
+        """
         model = only or self._model_for([language])
         reads_alike = first and (first.language == language or not model.engine.detects_language)
         if first and reads_alike and first.model == model.name:
@@ -189,13 +132,13 @@ class Router:
         self, window: Window, hypothesis: Hypothesis, language: str
     ) -> list[Hypothesis]:
         """The hypothesis, with the fallback's words for the stretches that it got wrong."""
-        allowed, stretches, results = self._options.languages, window.stretches(), []
+        allowed, results = self._options.languages, []
 
         def is_sound(stretch: Window) -> bool:
             written = checks.excerpt(hypothesis, stretch)
             return bool(written and checks.is_sound(written, stretch, language, allowed))
 
-        for run, sound in _runs(window, stretches, [*map(is_sound, stretches)]):
+        for run, sound in window.joined(window.stretches(), is_sound):
             written = checks.excerpt(hypothesis, run)
             if self._fallback and not sound:
                 results += (found := await self._run(self._fallback, run, language))
@@ -222,12 +165,3 @@ class Router:
         self._jobs.add(job)
         job.add_done_callback(self._jobs.remove)
         return await job
-
-
-def _runs(
-    window: Window, stretches: Sequence[Window], labels: Sequence[Label]
-) -> Iterator[tuple[Window, Label]]:
-    """Join the neighbouring stretches that have the same label."""
-    for label, group in groupby(zip(stretches, labels, strict=True), key=lambda pair: pair[1]):
-        members = [stretch for stretch, _ in group]
-        yield window.between(members[0].start, members[-1].end), label

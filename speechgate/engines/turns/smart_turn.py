@@ -7,8 +7,8 @@ import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.mel import padded_log_mel
+from speechgate.core.engine import Model
 from speechgate.core.errors import StartupError
-from speechgate.core.stt.turn_model import TurnModel
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import cpu_session
 from speechgate.engines.weights.hub import fetch
@@ -27,7 +27,9 @@ def fetch_file(model: str) -> Path:
     return max(files)
 
 
-class SmartTurn(TurnModel):
+class SmartTurn(Model[Floats, float]):
+    """A job is a turn's audio up to a pause. Its result is the probability that it is over."""
+
     framework, device, precision = "onnxruntime", "cpu", "int8"
 
     def __init__(self, file: Path, device: Device) -> None:

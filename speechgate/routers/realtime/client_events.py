@@ -83,7 +83,7 @@ class ResponseFields(JsonBody):
 
     instructions: Text = ""
     output_modalities: Annotated[list[Literal["text", "audio"]], Field(min_length=1)] = Field(
-        ["audio"]
+        default=["audio"]
     )
     tools: Annotated[list[Tool], Field(max_length=128)] = Field(default=[])
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"

@@ -41,7 +41,11 @@ class Clustering:
             scores[kept] = scores[:, kept] = row
             scores[gone] = scores[:, gone] = scores[kept, kept] = -np.inf
         self._labels = np.unique(labels, return_inverse=True)[1]
-        return self._labels if last else None
+        if not last:
+            return None
+        # Early merges rested on little speech, so each piece chooses again among the speakers.
+        chosen = self._scorer.likeliest_groups(self._labels)
+        return chosen if len(np.unique(chosen)) == alive.sum() else self._labels
 
     def _next_pair(
         self, scores: np.ndarray, groups: Groups, alive: np.ndarray
@@ -68,7 +72,8 @@ def match(
     count, sizes = len(present), [len(each.times) for each in references]
     labels = np.append(numbers, count + np.repeat(range(len(references)), sizes))
     scorer = Scorer([*windows, *references])
-    scores = scorer.scores(scorer.groups(labels), slice(count))[:, count:]
+    # A wrong name misleads more than a letter does, so matching is stricter than clustering.
+    scores = scorer.scores(scorer.groups(labels), slice(count), doubt=0.5)[:, count:]
     matches = {}
     while scores.max() > 0:
         speaker, reference = _best(scores)

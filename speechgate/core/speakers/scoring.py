@@ -61,45 +61,62 @@ class Scorer:
             links.append(each.links[linked])
             distances.append(_squared_distances(rows, rows)[linked])
             first += len(rows)
-        self._pairs, self._links = np.concatenate(pairs, axis=1), np.concatenate(links)
-        self._calibrate(np.concatenate(distances))
+        self._pairs, values = np.concatenate(pairs, axis=1), np.concatenate(links)
+        self._votes = np.c_[values, np.abs(values)]
+        self._calibrate(values, np.concatenate(distances))
 
-    def _calibrate(self, distances: Floats) -> None:
+    def _calibrate(self, links: Floats, distances: Floats) -> None:
+        """Set the variance of one voice, and the threshold, from the linked pairs."""
         noise = (1 / self._weights[self._pairs]).sum(axis=0)
-        same, variances = self._links > 0.5, distances / noise
+        same, variances = links > 0.5, distances / noise
         variance = np.median(variances[same]) if same.any() else variances.min(initial=1)
         self._variance = max(float(variance), 1e-6)  # a recording may repeat itself exactly
         # Each pair is listed in both orders.
         prior = 1 + _PRIOR_SHARE * same.sum() / 2
         self._threshold = _THRESHOLD * np.average(
             np.append(self._separation(distances, noise), _PRIOR_SEPARATION),
-            weights=np.append(np.maximum(-self._links, 0) / noise, prior),
+            weights=np.append(np.maximum(-links, 0) / noise, prior),
         )
 
     def groups(self, labels: Labels) -> Groups:
         """Group the first pieces by their `labels`, which count from 0."""
         count, taken = labels.max() + 1, slice(len(labels))
         weights, inside = self._weights[taken], self._pairs.max(axis=0) < len(labels)
-        links = self._links[inside]
         return Groups(
             _sums(self._embeddings[taken] * weights[:, None], labels, count),
             _sums(weights, labels, count),
             _sums(self._seconds[taken], labels, count),
-            _sums(np.c_[links, np.abs(links)], tuple(labels[self._pairs[:, inside]]), count, count),
+            _sums(self._votes[inside], tuple(labels[self._pairs[:, inside]]), count, count),
         )
 
-    def scores(self, groups: Groups, rows: slice = slice(None)) -> Floats:
-        """How alike the groups in `rows` are to every group. Above 0, they are one speaker."""
-        means = groups.embeddings / groups.weights[:, None]
-        noise = 1 / groups.weights[rows, None] + 1 / groups.weights
-        separation = self._separation(_squared_distances(means[rows], means), noise)
-        vote = groups.links[rows, :, 0] / (groups.links[rows, :, 1] + 1)
-        limit = self._threshold + _NOISE_MARGIN * np.sqrt(noise) + _LINK_WEIGHT * vote
-        return np.asarray(limit - separation, np.float32)
+    def scores(self, groups: Groups, rows: slice = slice(None), doubt: float = 1) -> Floats:
+        """How alike the groups in `rows` are to every group. Above 0, they are one speaker.
+
+        `doubt` scales the benefit of the doubt that groups with little speech get.
+        """
+        weights = groups.weights[rows, None]
+        return self._scores(
+            groups.embeddings[rows] / weights, weights, groups.links[rows], groups, doubt
+        )
+
+    def likeliest_groups(self, labels: Labels) -> Labels:
+        """For each piece, the group that it is most like."""
+        groups, (piece, other) = self.groups(labels), self._pairs
+        links = _sums(self._votes, (piece, labels[other]), len(labels), len(groups.weights))
+        scores = self._scores(self._embeddings, self._weights[:, None], links, groups, doubt=0)
+        return np.asarray(scores.argmax(axis=1))
+
+    def _scores(
+        self, means: Floats, weights: Floats, links: Floats, groups: Groups, doubt: float
+    ) -> Floats:
+        distances = _squared_distances(means, groups.embeddings / groups.weights[:, None])
+        noise, vote = 1 / weights + 1 / groups.weights, links[..., 0] / (links[..., 1] + 1)
+        limit = self._threshold + doubt * _NOISE_MARGIN * np.sqrt(noise) + _LINK_WEIGHT * vote
+        return np.asarray(limit - self._separation(distances, noise), np.float32)
 
     def _separation(self, distances: Floats, noise: np.ndarray) -> np.ndarray:
         """The distance beyond what noise explains, over that between two pieces of one voice."""
-        return (distances / self._variance - noise) / 2
+        return np.asarray(distances / self._variance - noise) / 2
 
 
 def _squared_distances(rows: Floats, columns: Floats) -> Floats:

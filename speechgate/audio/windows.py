@@ -74,6 +74,14 @@ class Window:
         """The part between two times in the recording."""
         return self.part(self.frame_at(start), None if end >= self.end else self.frame_at(end))
 
+    def with_quiet_end(self) -> "Window":
+        """The window followed by a copy of the background sound at its start, if it has any."""
+        lead = self.part(0, frames(0.25))
+        if lead.speech.max() >= WEAK_SPEECH_RATIO * Chunking.threshold:
+            return self
+        samples, speech = np.append(self.samples, lead.samples), np.append(self.speech, lead.speech)
+        return Window(self.start, samples, speech, self.channel)
+
     def stretches(self) -> list["Window"]:
         """Split in the middle of each pause, longest first, while each part has enough speech."""
         spoken = np.flatnonzero(self.speech >= WEAK_SPEECH_RATIO * Chunking.threshold)

@@ -43,7 +43,7 @@ def languages_by_text(
 
     No other language is close to English, so its text needs less confidence.
     """
-    if not is_confident(written) or _has_gap(written, stretch):
+    if not is_confident(written) or _is_faulty(written, stretch):
         return {}
     is_certain = _logprob(written.words) >= _CERTAIN_LOGPROB or stretch.seconds < SHORT_SECONDS
     if not is_certain and written.language != "en" and _reads_clearly(written):
@@ -56,7 +56,7 @@ def combined(
 ) -> dict[str, float]:
     """Each language's probability from both sound and text. A doubtful text counts for less."""
     doubt = np.clip(_logprob(written.words) / _CONFIDENT_LOGPROB, _MIN_DOUBT, 1)
-    doubt = 1 if _has_gap(written, stretch) else doubt
+    doubt = 1 if _is_faulty(written, stretch) else doubt
     weighted = {
         code: probability * float(doubt + (1 - doubt) * written.languages.get(code, 0))
         for code, probability in by_sound.items()
@@ -67,7 +67,7 @@ def combined(
 
 def is_sound(written: Hypothesis, stretch: Window, language: str, allowed: Collection[str]) -> bool:
     """Whether the words can stand for a stretch that seems to be in `language`."""
-    if _has_gap(written, stretch):
+    if _is_faulty(written, stretch):
         return False
     if is_confident(written):
         return is_plainly_in(written, allowed) or not _contradicts(written, language)
@@ -91,7 +91,7 @@ def is_guess(hypothesis: Hypothesis) -> bool:
 
 def opens_well(draft: Hypothesis) -> bool:
     """Whether a draft is confident up to its last word, which the end of the audio may have cut."""
-    return _logprob(draft.words[:-1]) >= _DRAFT_LOGPROB
+    return _logprob(draft.words[:-1]) >= _DRAFT_LOGPROB and not draft.confidence.repeats
 
 
 def _logprob(words: Sequence[Word]) -> float:
@@ -99,6 +99,10 @@ def _logprob(words: Sequence[Word]) -> float:
     tokens = [token for word in words for token in word.tokens]
     voiced = [each.logprob for each in tokens if any(map(str.isalnum, each.text.decode()))]
     return sum(voiced) / max(1, len(voiced))
+
+
+def _is_faulty(hypothesis: Hypothesis, window: Window) -> bool:
+    return hypothesis.confidence.repeats or _has_gap(hypothesis, window)
 
 
 def _has_gap(hypothesis: Hypothesis, window: Window) -> bool:

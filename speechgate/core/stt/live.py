@@ -97,26 +97,12 @@ class LiveTranscription:
         while not turn.phrases and turn.end is None:
             self._record.receiving = True
             if began is not None and self._draft and self._draft.result.done():
-                window, _, future = self._draft
                 if self._record.first_output is not None:
                     interval = _MIN_DRAFT_INTERVAL
-                elapsed = time.monotonic() - began
-                due = window.seconds + max(interval, _DRAFT_BACKOFF * elapsed)
-                began = None
-                if future.exception():
-                    continue
-                drafted = _segments(future.result())
-                if (
-                    self.on_pause
-                    and turn.paused
-                    and turn.growing
-                    and self._has_draft_of(turn.growing)
-                ):
-                    self.on_pause(
-                        self._replacements.correct(_text(self.segments + drafted)).strip()
-                    )
-                if early:
-                    yield agreement.draft(_text(drafted))
+                elapsed, began = time.monotonic() - began, None
+                due = self._draft.window.seconds + max(interval, _DRAFT_BACKOFF * elapsed)
+                if (text := self._take_draft(self._draft, turn)) and early:
+                    yield agreement.draft(text)
             elif (growing := turn.growing) and not self._has_draft_of(growing):
                 # The draft of a pause does not wait for an earlier one, as it may be the result.
                 if turn.paused or (early and began is None and growing.seconds >= due):
@@ -131,6 +117,15 @@ class LiveTranscription:
             turn.phrases.clear()
         elif turn.phrases:
             yield agreement.final(_text(await self._final(turn.take())))
+
+    def _take_draft(self, draft: _Draft, turn: Turn) -> str:
+        """The text of a finished draft. It is empty if the draft failed."""
+        if draft.result.exception():
+            return ""
+        text = _text(_segments(draft.result.result()))
+        if self.on_pause and turn.paused and turn.growing and self._has_draft_of(turn.growing):
+            self.on_pause(self._replacements.correct(_text(self.segments) + text).strip())
+        return text
 
     async def _final(self, window: Window) -> list[Segment]:
         if not (self._draft and self._has_draft_of(window)):

@@ -11,6 +11,8 @@ from speechgate.core.engine import Model
 from speechgate.text.identify import identify
 from speechgate.text.words import Word, join
 
+LOOP_RATIO = 2.4
+
 
 @dataclass(frozen=True)
 class RecognitionOptions:
@@ -46,6 +48,11 @@ class Confidence:
     no_speech_prob: float = 0.0
     compression_ratio: float = 1.0
     temperature: float = 0.0
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the text compresses so well that the model has probably been in a loop."""
+        return self.compression_ratio > LOOP_RATIO
 
 
 def compression_ratio(text: str) -> float:

@@ -75,11 +75,13 @@ class Router:
 
     async def preview(self, window: Window) -> list[Hypothesis]:
         """A quick reading of a phrase that has just begun. It is empty if it may be nonsense."""
-        if self.reader.engine.detects_language or not self._fallback:
+        if self.reader.engine.detects_language:
             return await self._run(self.reader, window)
-        if window.seconds > DETECTION_SECONDS and not self.known:
+        if self._fallback and window.seconds > DETECTION_SECONDS and not self.known:
             return await self.recognize(window)
-        return [each for each in await self._run(self.reader, window) if checks.opens_well(each)]
+        # Where the audio stops in mid-speech, Parakeet invents an ending or writes nothing at all.
+        found = await self._run(self.reader, window.with_quiet_end())
+        return [each for each in found if checks.opens_well(each)]
 
     def promote(self) -> None:
         """Make a draft urgent, because it has turned out to be the final result."""

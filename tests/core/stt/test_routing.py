@@ -133,6 +133,7 @@ def chinese():
         ([Said({"ca": 0.6, "es": 0.4}, TEXTS["es"])], "parakeet:es"),
         ([Said({"zh": 0.99}, TEXTS["en"], -0.7)], "whisper:zh"),
         ([Said({"en": 0.9}, TEXTS["en"], -0.4)], "parakeet:en"),
+        ([Said({"en": 0.9}, "a little bit of " * 12)], "whisper:en"),
         ([Said({"en": 0.9}, "Si", -0.9, seconds=0.5)], "whisper:en"),
         ([clear("en"), clear("de"), clear("en")], "parakeet:en parakeet:de parakeet:en"),
         ([clear("en"), chinese(), clear("es")], "parakeet:en whisper:zh parakeet:es"),

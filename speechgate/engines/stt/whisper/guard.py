@@ -9,7 +9,7 @@ import numpy as np
 from speechgate.audio import SPEECH_RATE
 from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window
-from speechgate.core.stt.recognizer import Clip, compression_ratio
+from speechgate.core.stt.recognizer import LOOP_RATIO, Clip, compression_ratio
 from speechgate.engines.stt.whisper.runtime import FULL_WINDOW, Attempt, Generated
 from speechgate.engines.stt.whisper.vocabulary import MAX_OUTPUT, Vocabulary
 
@@ -47,7 +47,7 @@ def judge(attempt: Attempt, generated: Generated, vocabulary: Vocabulary) -> Ver
         # confidence is ignored for a few tokens, where it is normal at any window length.
         repeats = ran_on or _repetition_ratio(tokens) > 0.1 or _is_echo(text)
         return retry if repeats or (low_confidence and len(tokens) > 8) else generated
-    if not ran_on and compression_ratio(text) <= 2.4:
+    if not ran_on and compression_ratio(text) <= LOOP_RATIO:
         return generated
     if not ran_on and any(tokens == earlier.tokens for earlier in attempt.earlier):
         return generated  # two attempts agree, so the speaker really does repeat

@@ -3,7 +3,9 @@
 Each replica is a whole gateway, and takes its settings from SPEECHGATE_* variables.
 """
 
+import asyncio
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -12,11 +14,14 @@ from ray import serve
 from speechgate.app.config import libraries, logs
 from speechgate.app.config.sources import load_settings
 from speechgate.app.serving.memory import tune_allocator
-from speechgate.core.errors import StartupError, UnavailableError
+from speechgate.core.errors import GatewayError, InvalidRequestError, StartupError, UnavailableError
+from speechgate.core.requests.record import new_id
 from speechgate.engines.runtime.cores import usable_cores
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
+
+    from speechgate.routers.operations.reload import Reloaded
 
 _BROADCAST_SECONDS = 5
 
@@ -24,9 +29,10 @@ _BROADCAST_SECONDS = 5
 class Replica:
     def __init__(self) -> None:
         libraries.configure()
-        from speechgate.app.loading import models
+        from speechgate.app.loading.models import Loader
         from speechgate.app.serving import asgi
         from speechgate.app.serving.core import Core
+        from speechgate.app.serving.reload import Reloader
 
         settings = load_settings({}, os.environ)
         logs.configure(settings.log_format)
@@ -43,9 +49,10 @@ class Replica:
         tune_allocator(cores)
         self._context = serve.get_replica_context()
         self._replicas: Any = None
-        self._core = Core(settings, cores)
-        self._app = asgi.create_app(settings, self._core, self._broadcast)
-        models.load(self._core.catalog, settings, cores)
+        self._core, loader = Core(settings, cores), Loader(cores)
+        self._reloader = Reloader(self._core, loader, partial(load_settings, {}, os.environ))
+        self._app = asgi.create_app(settings, self._core, self._reload, self._broadcast)
+        loader.load(self._core.catalog, settings)
 
     def __serve_build_asgi_app__(self) -> "FastAPI":
         return self._app
@@ -57,19 +64,50 @@ class Replica:
     async def call_monitor(self, method: str, *arguments: Any) -> tuple[str, Any]:
         return self._context.replica_id.unique_id, getattr(self._core.monitor, method)(*arguments)
 
+    async def prepare_reload(self, id: str) -> str | None:
+        """Why this replica cannot reload, or None if it is ready to."""
+        try:
+            await self._reloader.prepare(id)
+        except GatewayError as error:
+            return f"{error} (replica {self._context.replica_id.unique_id})"
+        return None
+
+    async def commit_reload(self, id: str) -> "Reloaded":
+        return self._reloader.commit(id)
+
+    async def discard_reload(self, id: str) -> None:
+        self._reloader.discard(id)
+
+    async def _reload(self) -> "Reloaded":
+        """Reload every replica, or none if one of them cannot."""
+        # Ray cancels a request whose caller has left, which must not leave the replicas unlike.
+        return await asyncio.shield(self._reload_all(new_id("reload")))
+
+    async def _reload_all(self, id: str) -> "Reloaded":
+        failures = await self._call_all("prepare_reload", id, seconds=None)  # a download is slow
+        if failure := next(filter(None, failures), None):
+            await self._call_all("discard_reload", id)
+            raise InvalidRequestError(failure, code="reload_failed")
+        result: Reloaded = (await self._call_all("commit_reload", id))[0]
+        return result
+
     async def _broadcast(self, method: str, *arguments: Any) -> dict[str, Any]:
-        """Call a `Monitor` method on every replica. Dead replicas are left out of the result."""
+        """Call a `Monitor` method on every replica."""
+        return dict(await self._call_all("call_monitor", method, *arguments))
+
+    async def _call_all(
+        self, method: str, *arguments: Any, seconds: float | None = _BROADCAST_SECONDS
+    ) -> list[Any]:
+        """Call a method of this class on every replica. Dead ones are left out of the result."""
         context = self._context
         if not self._replicas:
             self._replicas = serve.get_deployment_handle(context.deployment, context.app_name)
-        calls = self._replicas.broadcast("call_monitor", method, *arguments)
+        calls = self._replicas.broadcast(method, *arguments)
         try:
-            results = await calls.results_async(
-                timeout_s=_BROADCAST_SECONDS, return_exceptions=True
-            )
+            results = await calls.results_async(timeout_s=seconds, return_exceptions=True)
         except TimeoutError:
             raise UnavailableError("A replica does not answer. Ray will replace it.") from None
-        return dict(each for each in results if not isinstance(each, BaseException))
+        return [each for each in results if not isinstance(each, BaseException)]
 
 
 # Ray sets the application's `env_vars` before it imports this module.

@@ -1,7 +1,8 @@
 """The catalog of models that this server offers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from speechgate.core.chat.relay import ChatModels
@@ -19,12 +20,15 @@ class Voice(NamedTuple):
 
 
 class Catalog:
-    """Start-up adds the models one by one. Until it has finished, looking one up is refused."""
+    """Start-up adds the models one by one. Until it has finished, looking one up is refused.
+
+    A reload adds them to a `draft`, which the catalog then adopts whole.
+    """
 
     def __init__(
         self,
         schedulers: Schedulers,
-        metrics: Metrics,
+        metrics: Metrics | None,
         chat_models: ChatModels,
         voice_aliases: Mapping[str, str],
     ) -> None:
@@ -33,6 +37,9 @@ class Catalog:
         self._schedulers, self._metrics = schedulers, metrics
         self._chat_models, self._voice_aliases = chat_models, voice_aliases
 
+    def __iter__(self) -> Iterator[LoadedModel[Any]]:
+        return iter(self._models)
+
     def add(
         self, task: ModelTask, name: str, aliases: Sequence[str], engine: Model[Any, Any]
     ) -> None:
@@ -40,7 +47,20 @@ class Catalog:
         engine.name = name
         model = LoadedModel(task, name, aliases, engine, self._schedulers.for_device(device))
         self._models.append(model)
-        self._metrics.queued.labels(name).set_function(lambda: model.queue()["waiting"])
+        self._export_queues()
+
+    def draft(self) -> "Catalog":
+        """An empty catalog on the same schedulers, which nothing serves or measures."""
+        return Catalog(self._schedulers, None, self._chat_models, {})
+
+    def adopt(self, draft: "Catalog", voice_aliases: Mapping[str, str]) -> None:
+        """Offer the draft's models from now on. Open requests keep the models that they have."""
+        created = {each.engine: each.created for each in self}
+        self._models = [
+            replace(each, created=created.get(each.engine, each.created)) for each in draft
+        ]
+        self._voice_aliases = voice_aliases
+        self._export_queues()
 
     def link(self, task: ModelTask, name: str, fallback: str | None) -> LoadedModel[Any]:
         """Give a model its fallback, if it has one, and return the model."""
@@ -81,3 +101,14 @@ class Catalog:
     def queues(self) -> list[dict[str, Any]]:
         """The queue of each model that has loaded so far."""
         return [model.queue() for model in self._models]
+
+    def _export_queues(self) -> None:
+        """A gauge holds on to its model, so the gauges of earlier models are removed."""
+        if self._metrics:
+            self._metrics.queued.clear()
+            for model in self:
+                self._metrics.queued.labels(model.name).set_function(partial(_waiting, model))
+
+
+def _waiting(model: LoadedModel[Any]) -> float:
+    return float(model.queue()["waiting"])

@@ -15,14 +15,14 @@ class Health:
     def __init__(self, catalog: Catalog, schedulers: Schedulers, hung_seconds: float) -> None:
         self.draining = False
         """The server is shutting down: it finishes the open requests and takes no new ones."""
-        self._catalog, self._schedulers, self._hung_seconds = catalog, schedulers, hung_seconds
+        self._catalog, self._schedulers, self.hung_seconds = catalog, schedulers, hung_seconds
 
     def is_healthy(self) -> bool:
-        return self._schedulers.fault(self._hung_seconds) is None
+        return self._schedulers.fault(self.hung_seconds) is None
 
     def require_healthy(self) -> None:
         """Raise if only a restart can help: an engine has hung, or CUDA has failed."""
-        if fault := self._schedulers.fault(self._hung_seconds):
+        if fault := self._schedulers.fault(self.hung_seconds):
             raise UnavailableError(f"{fault}, and the server has to be restarted.")
 
     def require_ready(self) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.connections import listen
 from speechgate.app.serving.core import Core
+from speechgate.app.serving.reload import Reloader
 from speechgate.app.serving.server import Server
 from speechgate.core.models import ModelTask
 from speechgate.core.stt.recognizer import Hypothesis, Recognizer
@@ -67,13 +68,15 @@ def words_in(clip, languages):
 
 @contextmanager
 def rigged(recognizer=None, **settings):
-    settings = Settings(**{"api_key": "secret"} | settings)
-    core, engine = Core(settings, cores=1), BlockingSynthesizer()
+    """A reload keeps the models, and reads the rig's `settings`, which a test may change."""
+    settings = {"api_key": "secret"} | settings
+    core, engine = Core(Settings(**settings), cores=1), BlockingSynthesizer()
     core.catalog.add(ModelTask.TTS, "held", [], engine)
     if recognizer:
         core.catalog.add(ModelTask.STT, "heard", [], recognizer)
     core.catalog.loaded = True
-    server = Server(settings, core)
+    loader = SimpleNamespace(reload=lambda catalog, settings: catalog)
+    server = Server(core, Reloader(core, loader, lambda: Settings(**settings)))
     with listen("127.0.0.1", 0, "--port") as listener:
         address = listener.getsockname()
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -89,6 +92,8 @@ def rigged(recognizer=None, **settings):
                     address=address,
                     server=server,
                     url=url,
+                    settings=settings,
+                    loader=loader,
                 )
         finally:
             for held in filter(None, (engine, recognizer)):

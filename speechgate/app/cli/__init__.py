@@ -1,7 +1,9 @@
 """The `speechgate` command."""
 
 import os
+import signal
 import sys
+from functools import partial
 
 from speechgate.app.bench import command as bench
 from speechgate.app.cli.parser import build_parser
@@ -13,20 +15,24 @@ from speechgate.core.errors import StartupError
 
 def main() -> None:
     arguments = build_parser().parse_args()
+    if arguments.command == "serve":
+        # SIGHUP would end the process, so it is held back until the server has its handler.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     logs.configure("text")
     # This must run before NumPy or ONNX Runtime is imported, so the imports below are deferred.
     libraries.configure()
     try:
         if arguments.command == "bench":
             sys.exit(bench.run(arguments))
-        settings = load_settings(vars(arguments), os.environ)
+        read_settings = partial(load_settings, vars(arguments), os.environ)
+        settings = read_settings()
         logs.configure(settings.log_format)
         if arguments.command == "transcribe":
             sys.exit(transcribe.run(arguments, settings))
         if arguments.command == "serve":
             from speechgate.app.serving.server import serve
 
-            serve(settings)
+            serve(settings, read_settings)
         else:
             from speechgate.app.loading.models import pull
 

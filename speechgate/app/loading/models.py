@@ -1,32 +1,28 @@
-"""Turns settings into running engines: chooses devices, downloads, converts, loads, warms up."""
+"""Turns settings into running engines: downloads, converts, loads and warms up."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
-from speechgate.app.config.settings import (
-    ModelSettings,
-    Settings,
-    SttSettings,
-)
-from speechgate.app.loading import retrieval, speakers, speech_tokens, stt, tts, turns
+from speechgate.app.config.settings import ModelSettings, Settings, SttSettings
+from speechgate.app.loading import stt, tts
+from speechgate.app.loading.failures import reported
+from speechgate.app.loading.plan import Load, PlannedModel, plan
+from speechgate.app.loading.trial import try_loading
 from speechgate.app.serving.memory import freeze_heap
 from speechgate.core.catalog import Catalog
-from speechgate.core.device_errors import is_out_of_memory
 from speechgate.core.engine import Model
-from speechgate.core.errors import GatewayError, StartupError
 from speechgate.core.models import ModelTask
 from speechgate.engines.retrieval import cl100k
-from speechgate.engines.runtime.devices import Device, choose_device
+from speechgate.engines.runtime.devices import choose_device
 from speechgate.engines.tts import piper_defaults
 
 log = logging.getLogger(__name__)
 
-_Loader = Callable[[], Model[Any, Any]]
+_Engine = Model[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -35,9 +31,7 @@ class DownloadedModel:
 
     task: ModelTask
     settings: ModelSettings
-    load: _Loader
-    optional: bool = False
-    """It is the default Parakeet, whose fallback does its work if it cannot be loaded."""
+    load: Load
 
 
 def pull(settings: Settings, cores: int, retry_optional: bool = False) -> list[DownloadedModel]:
@@ -45,99 +39,116 @@ def pull(settings: Settings, cores: int, retry_optional: bool = False) -> list[D
 
     `retry_optional` retries optional downloads that failed earlier. The pull command sets it.
     """
-    device = cache(lambda name, on_torch: choose_device(name, cores, on_torch))
-    recognizers = settings.stt
-    if recognizers is None:
-        recognizers = [stt.default_fallback(device(settings.device, False))]
-    turn_models = (
-        [ModelSettings(model=settings.turn_model, device="cpu")] if settings.turn_model else []
-    )
-    tasks: dict[ModelTask, tuple[list[Any], Callable[[Any, Device], _Loader]]] = {
-        ModelTask.STT: (stt.completed(recognizers), stt.prepare),
-        ModelTask.SPEAKERS: (settings.speakers or [], speakers.prepare),
-        ModelTask.TTS: (settings.tts, tts.prepare),
-        ModelTask.EMBEDDING: (settings.embedding, partial(retrieval.prepare, rerank=False)),
-        ModelTask.RERANK: (settings.rerank, partial(retrieval.prepare, rerank=True)),
-        ModelTask.SPEECH_TOKENS: (settings.speech_tokens, speech_tokens.prepare),
-        ModelTask.TURNS: (turn_models, turns.prepare),
-    }
-    plan = []
-    for task, (entries, prepare) in tasks.items():
-        names = Counter(name for entry in entries for name in {entry.model, *entry.aliases})
-        if repeated := [name for name, count in names.items() if count > 1]:
-            raise StartupError(f"Two {task} models are both named {repeated[0]}.")
-        for each in entries:
-            on_torch = isinstance(each, SttSettings) and each.runtime == "torch"
-            model_device = device(each.device or settings.device, on_torch)
-            plan.append((task, each, prepare, model_device))
-    if not plan and not settings.chat:
-        raise StartupError('Every task is set to "none", so there is nothing to serve.')
-
-    # Downloads start only after every device has been checked, so a bad device fails fast.
+    planned = Loader(cores).plan(settings)
     if retry_optional and any(
         each.model == piper_defaults.REPOSITORY and not each.voices for each in settings.tts
     ):
         piper_defaults.download_all()
-    pulled = []
-    for task, entry, prepare, model_device in plan:
-        with _reported(task, entry):
-            pulled.append(DownloadedModel(task, entry, prepare(entry, model_device)))
-    if settings.stt is None:
-        table, stt_device = stt.default(recognizers[0]), device(settings.device, False)
-        with _reported(ModelTask.STT, table, optional=True):
-            stt.check_default(stt_device, to_serve=not retry_optional)
-            pulled.insert(
-                0, DownloadedModel(ModelTask.STT, table, stt.prepare(table, stt_device), True)
-            )
-    wants_default = settings.speakers is None and settings.stt != []
-    if wants_default and (loader := speakers.prepare_default(cores, retry_optional)):
-        pulled.append(DownloadedModel(ModelTask.SPEAKERS, speakers.DEFAULT, loader))
-    if settings.embedding:
-        cl100k.fetch_table(again=retry_optional)
-    return pulled
+    loads = _download(planned, retry_optional)
+    return [
+        DownloadedModel(each.task, each.settings, loads[each]) for each in planned if each in loads
+    ]
 
 
 def load(catalog: Catalog, settings: Settings, cores: int) -> None:
-    """Load every model into the catalog, and mark it loaded once all of them have warmed up."""
-    models = pull(settings, cores)
-    engines = {}
-    # An optional model loads last, so that it is the one that goes without if memory runs out.
-    for at, model in sorted(enumerate(models), key=lambda pair: pair[1].optional):
-        with _reported(model.task, model.settings, model.optional):
-            engines[at] = _warmed_up(model)
-    loaded = [(models[at], engines[at]) for at in sorted(engines)]
-    for model, engine in loaded:
-        aliases = [*dict.fromkeys([*model.settings.aliases, *engine.aliases])]
-        catalog.add(model.task, model.settings.model, aliases, engine)
-    for model, _ in loaded:
-        if isinstance(model.settings, SttSettings):
-            with _reported(model.task, model.settings):
-                stt.connect(catalog, model.settings)
-    tts.check_aliases(settings.voice_aliases, [*engines.values()])
-    freeze_heap()
-    catalog.loaded = True
+    """Load the models of a process that will not reload them."""
+    Loader(cores).load(catalog, settings)
 
 
-def _warmed_up(model: DownloadedModel) -> Model[Any, Any]:
-    engine = model.load()
+class Loader:
+    """Loads a server's models at start-up, and at a reload those that have changed."""
+
+    def __init__(self, cores: int) -> None:
+        # A GPU is probed once. Later its free memory would leave out our own models, and so change
+        # the choice of device and of default model.
+        self._device = cache(lambda name, on_torch: choose_device(name, cores, on_torch))
+        self._engines = WeakValueDictionary[Hashable, _Engine]()
+        """The engines that are in memory, by their models' identities."""
+        self._given_up: set[Hashable] = set()
+        """The optional models that failed. A reload does not wait for them to fail again."""
+
+    def plan(self, settings: Settings) -> list[PlannedModel]:
+        return plan(settings, self._device)
+
+    def load(self, catalog: Catalog, settings: Settings) -> None:
+        """Load every model into the catalog, and mark it loaded once all of them have warmed up."""
+        identities = _identities(planned := self.plan(settings))
+        loads, engines = _download(planned, retry=False), {}
+        for model, load in loads.items():
+            with reported(model, model.optional):
+                engines[model] = _warmed_up(model, load)
+        self._fill(catalog, settings, identities, engines)
+        freeze_heap()
+        catalog.loaded = True
+
+    def reload(self, catalog: Catalog, settings: Settings) -> Catalog:
+        """Return a draft for `catalog` to adopt. It shares the engines that have not changed."""
+        identities = _identities(planned := self.plan(settings))
+        engines = {}
+        for model in _optional_last(planned):
+            # The server never goes without a default model that it has now.
+            optional = model.optional and all(each.name != model.settings.model for each in catalog)
+            if engine := self._engines.get(identities[model]):
+                engines[model] = engine
+            elif not (optional and identities[model] in self._given_up):
+                with reported(model, optional):
+                    try_loading(model, settings.log_format)
+                    if load := model.prepare():
+                        engines[model] = _warmed_up(model, load)
+        if settings.embedding:
+            cl100k.fetch_table(again=False)
+        self._fill(draft := catalog.draft(), settings, identities, engines)
+        return draft
+
+    def _fill(
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        identities: Mapping[PlannedModel, Hashable],
+        engines: Mapping[PlannedModel, _Engine],
+    ) -> None:
+        for model, identity in identities.items():
+            if engine := engines.get(model):
+                self._engines[identity] = engine
+                aliases = [*dict.fromkeys([*model.settings.aliases, *engine.aliases])]
+                catalog.add(model.task, model.settings.model, aliases, engine)
+            else:
+                self._given_up.add(identity)
+        for model in engines:
+            if isinstance(model.settings, SttSettings):
+                with reported(model):
+                    stt.connect(catalog, model.settings)
+        tts.check_aliases(settings.voice_aliases, engines.values())
+
+
+def _identities(planned: list[PlannedModel]) -> dict[PlannedModel, Hashable]:
+    """Take these before loading, so that a file that changes meanwhile is loaded next time."""
+    identities = {}
+    for model in planned:
+        with reported(model):
+            identities[model] = model.identity()
+    return identities
+
+
+def _optional_last(planned: list[PlannedModel]) -> list[PlannedModel]:
+    """In this order, it is an optional model that goes without if memory runs out."""
+    return sorted(planned, key=lambda model: model.optional)
+
+
+def _download(planned: list[PlannedModel], retry: bool) -> dict[PlannedModel, Load]:
+    loads = {}
+    for model in _optional_last(planned):
+        with reported(model, model.optional):
+            if load := model.prepare(retry, check_memory=not retry):
+                loads[model] = load
+    if any(model.task is ModelTask.EMBEDDING for model in planned):
+        cl100k.fetch_table(again=retry)
+    return loads
+
+
+def _warmed_up(model: PlannedModel, load: Load) -> _Engine:
+    engine = load()
     engine.warm_up()
     backend = engine.device, engine.precision, engine.framework
     log.info("Loaded %s model %s on %s in %s, with %s", model.task, model.settings.model, *backend)
     return engine
-
-
-@contextmanager
-def _reported(task: ModelTask, settings: ModelSettings, optional: bool = False) -> Iterator[None]:
-    """Give any failure as a start-up error that names the model, or as a warning if `optional`."""
-    try:
-        yield
-    except Exception as error:
-        reason = " ".join(str(error).split()).rstrip(".")
-        if is_out_of_memory(error):
-            reason += ". Use a smaller model or batch_size, an int8 precision, or the CPU"
-        elif not isinstance(error, StartupError | GatewayError):
-            reason = f"{type(error).__name__}: {reason}"
-        message = f"Cannot load the {task} model {settings.model}: {reason}."
-        if not optional:
-            raise StartupError(message) from error
-        log.warning("%s Whisper transcribes everything instead.", message)

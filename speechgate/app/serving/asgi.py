@@ -25,7 +25,8 @@ from speechgate.core.errors import StartupError
 from speechgate.routers import console
 from speechgate.routers.chat import routes as chat
 from speechgate.routers.http import errors
-from speechgate.routers.operations import models
+from speechgate.routers.http.dependencies import Broadcast
+from speechgate.routers.operations import models, reload
 from speechgate.routers.operations import routes as operations
 from speechgate.routers.realtime import client_secrets
 from speechgate.routers.realtime import routes as realtime
@@ -59,7 +60,7 @@ call. With Python's 5 ms, a few threads that parse or normalize text delay every
 
 
 def create_app(
-    settings: Settings, core: Core, broadcast: operations.Broadcast | None = None
+    settings: Settings, core: Core, run_reload: reload.Reload, broadcast: Broadcast | None = None
 ) -> FastAPI:
     """Build the app. Ray Serve passes `broadcast`, which reaches every replica's `Monitor`."""
     mlflow_client = mlflow.connect(os.environ)
@@ -99,9 +100,11 @@ def create_app(
     for name in ("gateway", "catalog", "health", "admission", "keys", "limits"):
         setattr(app.state, name, getattr(core, name))
     app.state.broadcast = broadcast or call_local_monitor
+    app.state.reload = run_reload
     app.state.origins = settings.cors_origins
     app.include_router(operations.router)
     app.include_router(models.router)
+    app.include_router(reload.router)
     app.include_router(console.router)
     app.include_router(realtime.router)
     core.monitor.watch(REALTIME)

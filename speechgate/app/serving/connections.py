@@ -42,11 +42,10 @@ class IdleReaper:
     bytes are never read.
     """
 
-    def __init__(self, stall_seconds: float) -> None:
-        self._stall_seconds = stall_seconds
+    def __init__(self) -> None:
         self._idle: dict[Any, tuple[object, float]] = {}
 
-    def close_idle(self, connections: Iterable[Any]) -> None:
+    def close_idle(self, connections: Iterable[Any], stall_seconds: float) -> None:
         """Abort each idle connection whose request and send buffer have not changed in time."""
         now, previous, self._idle = time.monotonic(), self._idle, {}
         for connection in list(connections):
@@ -59,5 +58,5 @@ class IdleReaper:
             state, since = previous.get(connection, (None, now))
             since = since if state == (cycle, unsent) else now
             self._idle[connection] = (cycle, unsent), since
-            if now - since > self._stall_seconds + (KEEP_ALIVE if cycle and not unsent else 0):
+            if now - since > stall_seconds + (KEEP_ALIVE if cycle and not unsent else 0):
                 transport.abort()

@@ -27,7 +27,11 @@ def tune_allocator(cores: int) -> None:
 
 
 def freeze_heap() -> None:
-    """Exempt all live objects from garbage collection. Call this once the models have loaded."""
+    """Free all garbage, and exempt what is left from later collections.
+
+    Call this whenever the models have changed. It blocks every thread for one full collection.
+    """
+    gc.unfreeze()
     gc.collect()
     gc.freeze()
     if _LIBC:

@@ -5,12 +5,10 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from speechgate.app.config.files import read_text
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.connections import address, listen
 from speechgate.app.serving.core import Core
-from speechgate.app.serving.tls import TlsFiles
-from speechgate.core.errors import StartupError
+from speechgate.app.serving.reload import Reloader
 from speechgate.engines.runtime.torch_device import import_extra
 from speechgate.routers.wyoming import connection as wyoming
 
@@ -18,10 +16,10 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def other_ports(settings: Settings, core: Core, tls: TlsFiles | None) -> AsyncIterator[None]:
+async def other_ports(settings: Settings, core: Core, reloader: Reloader) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         if settings.grpc_port is not None:
-            await stack.enter_async_context(_grpc(settings, core, settings.grpc_port, tls))
+            await stack.enter_async_context(_grpc(settings, core, settings.grpc_port, reloader))
         if settings.wyoming_port is not None:
             await stack.enter_async_context(_wyoming(settings, core, settings.wyoming_port))
         yield
@@ -29,7 +27,7 @@ async def other_ports(settings: Settings, core: Core, tls: TlsFiles | None) -> A
 
 @asynccontextmanager
 async def _grpc(
-    settings: Settings, core: Core, port: int, tls: TlsFiles | None
+    settings: Settings, core: Core, port: int, reloader: Reloader
 ) -> AsyncIterator[None]:
     triton = import_extra("speechgate.routers.triton.service", "grpc", because="--grpc-port")
     server = triton.Service(
@@ -39,14 +37,14 @@ async def _grpc(
     # Bind the port here first, because gRPC does not say why a bind fails.
     with listen(settings.host, port, "--grpc-port") as probe:
         endpoint = address(probe)
-    if tls:
+    if tls := reloader.certificate:
         import grpc  # an extra, which is known to be installed only now
 
-        pair = read_text(tls.key).encode(), read_text(tls.cert).encode()
-        try:
-            server.add_secure_port(endpoint, grpc.ssl_server_credentials([pair]))
-        except RuntimeError:
-            raise StartupError(f"gRPC cannot use {tls.key}. Use an RSA or ECDSA key.") from None
+        # gRPC asks for the certificate at each handshake.
+        credentials = grpc.dynamic_ssl_server_credentials(
+            tls.grpc, lambda: (reloader.certificate or tls).grpc
+        )
+        server.add_secure_port(endpoint, credentials)
     else:
         server.add_insecure_port(endpoint)
     await server.start()

@@ -9,21 +9,25 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
+from typing import Any
 
 import uvicorn
 import websockets.http11
 
 from speechgate.app.config.settings import Settings
-from speechgate.app.loading import models
+from speechgate.app.loading.models import Loader
 from speechgate.app.serving.asgi import create_app
 from speechgate.app.serving.connections import KEEP_ALIVE, IdleReaper, address, listen
 from speechgate.app.serving.core import Core
 from speechgate.app.serving.memory import tune_allocator
 from speechgate.app.serving.ports import other_ports
 from speechgate.app.serving.protocol import MAX_HEADER_BYTES, LimitedHttp
-from speechgate.app.serving.tls import TlsFiles, tls_files
+from speechgate.app.serving.reload import Reloader
+from speechgate.core.errors import GatewayError
 from speechgate.engines.runtime.cores import usable_cores
+from speechgate.routers.operations.reload import Reloaded
 
 log = logging.getLogger(__name__)
 
@@ -32,41 +36,72 @@ _FLUSH_SECONDS = 2
 
 
 class Server(uvicorn.Server):
-    def __init__(self, settings: Settings, core: Core, tls: TlsFiles | None = None) -> None:
+    def __init__(self, core: Core, reloader: Reloader) -> None:
         # A handshake's headers are limited by `LimitedHttp`. The library's own limit, of 8 KB for
         # each, is too low for a client secret that carries long instructions.
         websockets.http11.MAX_LINE_LENGTH = MAX_HEADER_BYTES
         config = uvicorn.Config(
-            create_app(settings, core),
+            create_app(core.settings, core, self._reload),
             http=LimitedHttp,
-            ssl_certfile=tls.cert if tls else None,
-            ssl_keyfile=tls.key if tls else None,
             log_config=None,
             access_log=False,
             timeout_keep_alive=KEEP_ALIVE,
-            ws_max_size=settings.max_json_bytes,
-            ws_ping_timeout=settings.stall_seconds,
             ws_per_message_deflate=False,  # it would compress audio on the event loop
             timeout_graceful_shutdown=_FLUSH_SECONDS,
         )
         super().__init__(config)
-        self._settings, self._core, self._tls = settings, core, tls
+        self._core, self._reloader, self._reaper = core, reloader, IdleReaper()
         self.on_listening: Callable[[], None] = lambda: None
-        self._reaper = IdleReaper(settings.stall_seconds)
+        self._hung_up = False
+        self._signalled_reload: asyncio.Task[None] | None = None
+        self._set_websocket_limits()
+        config.load()
+        if reloader.certificate:
+            config.ssl = reloader.certificate.context
+            config.ssl.sni_callback = self._choose_certificate
+
+    def _choose_certificate(self, connection: Any, *_: object) -> None:
+        """OpenSSL calls this in every handshake, also if the client sends no server name."""
+        if certificate := self._reloader.certificate:
+            connection.context = certificate.context
+
+    def _set_websocket_limits(self) -> None:
+        """uvicorn reads these for each new connection."""
+        self.config.ws_max_size = self._core.limits.max_json_bytes
+        self.config.ws_ping_timeout = self._core.limits.stall_seconds
+
+    async def _reload(self) -> Reloaded:
+        result = await self._reloader.reload()
+        self._set_websocket_limits()
+        return result
+
+    async def _reload_for_signal(self) -> None:
+        with suppress(GatewayError):  # the log has it
+            await self._reload()
+        self._signalled_reload = None
+
+    def handle_hangup(self, sig: int, frame: FrameType | None) -> None:
+        """Signals that arrive during start-up or a reload cause one more reload after it."""
+        self._hung_up = True
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        async with other_ports(self._settings, self._core, self._tls):
+        async with other_ports(self._core.settings, self._core, self._reloader):
             self.on_listening()
             await super().serve(sockets)
+        if self._reloader.busy:
+            os._exit(0)  # the event loop would wait for the reload's thread
 
     async def on_tick(self, counter: int) -> bool:
+        if self._hung_up and self._core.catalog.loaded and not self._signalled_reload:
+            self._hung_up = False
+            self._signalled_reload = asyncio.create_task(self._reload_for_signal())
         if counter % 10 == 0:  # a tick is 0.1 s
-            self._reaper.close_idle(self.server_state.connections)
+            self._reaper.close_idle(self.server_state.connections, self._core.limits.stall_seconds)
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Drain open requests. The port stays open so that probes and new callers get a reply."""
-        registry, grace = self._core.registry, self._settings.drain_seconds
+        registry, grace = self._core.registry, self._core.settings.drain_seconds
         self._core.health.draining, deadline = True, time.monotonic() + grace
         if registry.active:
             log.info(
@@ -77,7 +112,7 @@ class Server(uvicorn.Server):
             if time.monotonic() > deadline:
                 registry.stop_all("The server shut down before this finished. Send it again.")
             await asyncio.sleep(0.05)
-        if self._tls:
+        if self.config.ssl:
             asyncio.get_running_loop().call_later(_FLUSH_SECONDS - 0.5, self._abort_connections)
         await super().shutdown(sockets)
 
@@ -94,19 +129,19 @@ class Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
 
-def serve(settings: Settings) -> None:
-    tls = tls_files(settings)
-    listener = listen(settings.host, settings.port, "--port")
-    url = f"{'https' if tls else 'http'}://{address(listener)}"
+def serve(settings: Settings, read_settings: Callable[[], Settings]) -> None:
     cores = usable_cores()
     tune_allocator(cores)
-    core = Core(settings, cores)
-    server = Server(settings, core, tls)
+    core, loader = Core(settings, cores), Loader(cores)
+    reloader = Reloader(core, loader, read_settings)
+    listener = listen(settings.host, settings.port, "--port")
+    url = f"{'https' if reloader.certificate else 'http'}://{address(listener)}"
+    server = Server(core, reloader)
     failures: list[Exception] = []
 
     def load() -> None:
         try:
-            models.load(core.catalog, settings, cores)
+            loader.load(core.catalog, settings)
             log.info("Ready on %s (OpenAI base URL: %s/v1)", url, url)
         except Exception as error:
             failures.append(error)
@@ -121,6 +156,8 @@ def serve(settings: Settings) -> None:
     # process exit normally.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
+    signal.signal(signal.SIGHUP, server.handle_hangup)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     server.run([listener])
     if failures:
         raise failures[0]

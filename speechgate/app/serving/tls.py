@@ -1,11 +1,14 @@
-"""Finds and checks the TLS certificate and its key, so that a bad pair stops start-up clearly."""
+"""Finds and checks the TLS certificate and its key, so that a bad pair is refused clearly."""
 
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+from speechgate.app.config.files import read_text
 from speechgate.app.config.settings import Settings
 from speechgate.core.errors import StartupError
+from speechgate.engines.runtime.torch_device import import_extra
 
 _MISMATCHES = {"KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED"}
 """OpenSSL's reasons for refusing the key of another certificate."""
@@ -14,6 +17,37 @@ _MISMATCHES = {"KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIG
 class TlsFiles(NamedTuple):
     cert: Path
     key: Path
+
+
+class Certificate(NamedTuple):
+    """A pair that has been read, so that later changes to its files do not affect it."""
+
+    context: ssl.SSLContext
+    grpc: Any
+    """A `grpc.ServerCertificateConfiguration`, or None if gRPC is off."""
+
+
+def load_certificate(settings: Settings, for_grpc: bool) -> Certificate | None:
+    if not (files := tls_files(settings)):
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*files)
+    return Certificate(context, _for_grpc(files) if for_grpc else None)
+
+
+def _for_grpc(files: TlsFiles) -> Any:
+    """gRPC takes fewer kinds of key than OpenSSL, and tells which only when it opens a port."""
+    grpc = import_extra("grpc", "grpc", because="--grpc-port")
+    pairs = [(read_text(files.key).encode(), read_text(files.cert).encode())]
+    with ThreadPoolExecutor(1) as pool:
+        probe = grpc.server(pool)
+        try:
+            probe.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials(pairs))
+        except RuntimeError:
+            raise StartupError(f"gRPC cannot use {files.key}. Use an RSA or ECDSA key.") from None
+        probe.start()  # a server closes its port only if it has started
+        probe.stop(None).wait()
+    return grpc.ssl_server_certificate_configuration(pairs)
 
 
 def tls_files(settings: Settings) -> TlsFiles | None:

@@ -51,30 +51,36 @@ class Upstream:
                 self.models = [NamedModel(ModelTask.CHAT, name, (), self.server) for name in names]
             self._refreshed_at = time.monotonic()
 
+    async def close(self) -> None:
+        async with self._refresh_lock:  # a listing may be under way
+            await self.server.close()
+
 
 class ChatModels:
     """The models of all the configured LLM servers."""
 
     def __init__(self, upstreams: Sequence[Upstream]) -> None:
-        self._upstreams = upstreams
+        self.upstreams = upstreams
+        """A reload replaces these."""
         self._updating: asyncio.Task[object] | None = None
 
     async def all(self) -> list[NamedModel[ChatServer]]:
-        await asyncio.gather(*(each.refresh() for each in self._upstreams))
-        return self._known()
+        await asyncio.gather(*(each.refresh() for each in self.upstreams))
+        return self.known()
 
     async def find(self, name: str | None) -> NamedModel[ChatServer]:
-        if not self._upstreams:
+        if not self.upstreams:
             raise ModelNotFoundError(
                 "No LLM server is configured. Start the gateway with --chat URL, naming an "
                 "OpenAI-compatible server such as vLLM, llama.cpp or Ollama.",
                 param="model",
             )
         # A name such as gpt-4o stands for the default only if no server has a model of that name.
-        if name and not any(model.is_named(name) for model in self._known()):
+        if name and not any(model.is_named(name) for model in self.known()):
             await self._update_lists()
+        has_default = self.upstreams and self.upstreams[0].models
         try:
-            return find(self._known() if self._upstreams[0].models else [], name, ModelTask.CHAT)
+            return find(self.known() if has_default else [], name, ModelTask.CHAT)
         except ModelNotFoundError:
             return await self._refresh_and_find(name)
 
@@ -82,24 +88,24 @@ class ChatModels:
         """Wait for the servers that were never asked. The others are asked in the background, so
         that one that is down does not delay every request.
         """
-        await asyncio.gather(*(each.refresh() for each in self._upstreams if each.never_asked))
+        await asyncio.gather(*(each.refresh() for each in self.upstreams if each.never_asked))
         if not self._updating or self._updating.done():
             self._updating = asyncio.create_task(self.all())
 
     async def close(self) -> None:
         cancel_all([self._updating] if self._updating else [])
-        for upstream in self._upstreams:
+        for upstream in self.upstreams:
             await upstream.server.close()
 
-    def _known(self) -> list[NamedModel[ChatServer]]:
-        return [model for each in self._upstreams for model in each.models]
+    def known(self) -> list[NamedModel[ChatServer]]:
+        return [model for each in self.upstreams for model in each.models]
 
     async def _refresh_and_find(self, name: str | None) -> NamedModel[ChatServer]:
         models = await self.all()
         try:
             return find(models, name, ModelTask.CHAT)
         except ModelNotFoundError:
-            for failure in (each.failure for each in self._upstreams if each.failure):
+            for failure in (each.failure for each in self.upstreams if each.failure):
                 raise type(failure)(str(failure), retry_after=failure.retry_after) from None
             if not models:
                 raise ModelNotFoundError(
@@ -155,6 +161,7 @@ class ChatCall:
                 reply["model"] = name
                 if has_token:
                     record.mark_output()
+                    record.tokens += 1  # a cancelled answer never gets the server's own count
                     last = record.elapsed
                     first = record.measures.setdefault("time_to_first_token_s", last)
                 # Usage is recorded at once, since a client may hang up on the event that has it.

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from speechgate.core.engine import Engine
 from speechgate.core.scheduling.task import Task
@@ -14,41 +16,50 @@ DRAFT_SECONDS = 0.3
 OOM_BACKOFF_SECONDS = 300.0
 """How long batches stay smaller after one ran out of memory."""
 
-_Kind = tuple[Engine[Any, Any], str]
+
+@dataclass
+class _Learnt:
+    """What is known of one engine. The dictionaries are by kind of step."""
+
+    seconds: float | None = None
+    seconds_per_cost: dict[str, float] = field(default_factory=dict)
+    shrunk: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The smaller capacity, and until when it holds."""
 
 
 class Estimates:
     def __init__(self) -> None:
-        self._seconds: dict[Engine[Any, Any], float] = {}
-        self._seconds_per_cost: dict[_Kind, float] = {}
-        self._shrunk: dict[_Kind, tuple[float, float]] = {}  # the capacity, and until when
+        # The keys are weak, so that an engine that a reload has replaced can be freed.
+        self._engines = WeakKeyDictionary[Engine[Any, Any], _Learnt]()
 
     def seconds(self, engine: Engine[Any, Any]) -> float:
         """A moving average of how long the engine's batches take."""
-        return self._seconds.get(engine, 0.0)
+        return self._of(engine).seconds or 0.0
 
     def capacity(self, head: Task, now: float) -> float:
         """The most that a batch led by this task may cost."""
-        smaller, until = self._shrunk.get(_kind(head), (0, -math.inf))
+        learnt, kind = self._of(head.engine), head.step.kind
+        smaller, until = learnt.shrunk.get(kind, (0, -math.inf))
         capacity = smaller if now < until else head.step.capacity
-        if unit_seconds := self._seconds_per_cost.get(_kind(head)):
+        if unit_seconds := learnt.seconds_per_cost.get(kind):
             return min(capacity, (DRAFT_SECONDS if head.draft else BATCH_SECONDS) / unit_seconds)
         return capacity
 
     def observe(self, batch: Sequence[Task], seconds: float) -> None:
         head, unit_seconds = batch[0], seconds / _cost(batch)
-        kind, averages = _kind(head), self._seconds_per_cost
+        learnt = self._of(head.engine)
+        kind, averages = head.step.kind, learnt.seconds_per_cost
         averages[kind] = (averages.get(kind, unit_seconds) + unit_seconds) / 2
         if not head.step.on_cpu:
-            self._seconds[head.engine] = (self._seconds.get(head.engine, seconds) + seconds) / 2
+            learnt.seconds = seconds if learnt.seconds is None else (learnt.seconds + seconds) / 2
 
     def shrink(self, batch: Sequence[Task], now: float) -> None:
         """Halve the capacity for this kind of step for a while, as `batch` ran out of memory."""
-        self._shrunk[_kind(batch[0])] = _cost(batch) / 2, now + OOM_BACKOFF_SECONDS
+        head = batch[0]
+        self._of(head.engine).shrunk[head.step.kind] = _cost(batch) / 2, now + OOM_BACKOFF_SECONDS
 
-
-def _kind(task: Task) -> _Kind:
-    return task.engine, task.step.kind
+    def _of(self, engine: Engine[Any, Any]) -> _Learnt:
+        return self._engines.get(engine) or self._engines.setdefault(engine, _Learnt())
 
 
 def _cost(batch: Sequence[Task]) -> float:

@@ -91,6 +91,12 @@ class Scheduler:
         """How many requests have a job for this engine."""
         return len({task.record for task in self._tasks.values() if task.engine is engine})
 
+    def share(self, engine: Engine[Any, Any], record: Record) -> float:
+        """A request's part of an engine: keys get equal parts, which their requests split."""
+        records = {record, *(task.record for task in self._tasks.values() if task.engine is engine)}
+        keys = [each.key for each in records]
+        return 1 / len(set(keys)) / keys.count(record.key)
+
     def waiting(self) -> list[Task]:
         """The tasks queued here and on the CPU, where this device's engines take some steps."""
         return [task for task in {*self._waiting, *self._cpu._waiting} if not task.future.done()]

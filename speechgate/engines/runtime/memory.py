@@ -10,7 +10,7 @@ from speechgate.engines.runtime.cores import cgroups
 
 
 def available_bytes(root: Path = Path("/")) -> float:
-    """The least of what the machine has free and what the cgroups allow. Infinite if unknown."""
+    """The least of what the machine and each cgroup has free. Infinite if unknown."""
     return min(_bounds(root), default=math.inf)
 
 
@@ -20,9 +20,16 @@ def _bounds(root: Path) -> Iterator[int]:
         yield from (1024 * int(each) for each in free)
     mount = root / "sys/fs/cgroup"
     for group in cgroups(root, "memory"):
-        for file in (
+        for limit in (
             mount / group / "memory.max",
             mount / "memory" / group / "memory.limit_in_bytes",
         ):
             with suppress(OSError, ValueError):  # absent, or "max"
-                yield int(file.read_text())
+                yield int(limit.read_text()) - _used(limit.with_name("memory.stat"))
+
+
+def _used(stat: Path) -> int:
+    """A cgroup's memory without its cached files, which the kernel drops when it needs room."""
+    text = stat.read_text() if stat.exists() else ""
+    in_v1 = re.findall(r"^total_(?:rss|shmem) (\d+)", text, re.MULTILINE)
+    return sum(map(int, in_v1 or re.findall(r"^(?:anon|shmem) (\d+)", text, re.MULTILINE)))

@@ -1,6 +1,8 @@
 """Helpers for the engines that run on torch, which is an optional dependency."""
 
 import importlib
+import sys
+from contextlib import suppress
 from typing import Any
 
 from speechgate.core.errors import StartupError
@@ -26,6 +28,13 @@ def torch_precision(requested: str | None, default: str) -> str:
             f"on torch its precision is one of {', '.join(PRECISIONS)}, not {requested}"
         )
     return requested or default
+
+
+def empty_gpu_cache() -> None:
+    """Return the GPU memory that torch keeps for reuse, so that other runtimes can have it."""
+    if torch := sys.modules.get("torch"):
+        with suppress(AttributeError):  # another thread is still importing torch
+            torch.cuda.empty_cache()
 
 
 def torch_device(device: Device) -> Device:

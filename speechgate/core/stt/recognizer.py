@@ -27,7 +27,7 @@ class RecognitionOptions:
     script: str | None = None
     """The script to write Chinese in, from `text.chinese`. None leaves it to the model."""
     rough: bool = False
-    """Take the first model's words as they are, with no check of their language or their gaps."""
+    """Favour speed: the first model may hurry, and nothing checks its words' language or gaps."""
     language_only: bool = False
     """Detect the language and write nothing. It is for a recognizer that `detects_language`."""
 

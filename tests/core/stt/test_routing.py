@@ -172,7 +172,7 @@ async def test_a_model_alone_follows_a_change_within_a_window_and_between_window
 
 
 async def test_one_doubtful_window_does_not_flip_a_recording():
-    doubtful = Said({"cy": 0.7, "en": 0.1})
+    doubtful = Said({"cy": 0.7, "no": 0.2, "en": 0.1})
     found = await Rig([clear("en")], [doubtful], [clear("en")], alone="whisper").run()
     assert found == "whisper:en whisper:en whisper:en"
 

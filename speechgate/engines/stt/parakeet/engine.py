@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 import numpy as np
 
+from speechgate.audio.audible import Audible
 from speechgate.audio.windows import blank_window
 from speechgate.core.engine import CPU_STEP, STEP_SECONDS, Step
 from speechgate.core.errors import GatewayError
@@ -27,6 +28,8 @@ from speechgate.text.languages import language_code
 _MAX_GPU_BATCH, _GPU_BYTES_PER_WINDOW = 128, 150e6
 _LENGTH_STEP = 4
 """Clips share an encoder pass if their lengths round up to the same multiple of these seconds."""
+_ROUGH_TEMPO = 1.25
+"""A rough reading hears the speech this much faster, which saves a fifth of the encoder's work."""
 
 
 @dataclass(eq=False)
@@ -37,6 +40,10 @@ class ParakeetJob:
     paths: Sequence[search.Path] = ()
     """The input of the next decoder pass. It is empty until the job has been prepared."""
     emitted: Sequence[Emitted] | None = None
+
+    @property
+    def tempo(self) -> float:
+        return _ROUGH_TEMPO if self.clip.options.rough else 1
 
 
 class Parakeet(Recognizer):
@@ -103,11 +110,15 @@ class Parakeet(Recognizer):
         if job.emitted is None:
             self._prepare(job)
             return None
-        words = timed_words(self._pieces, job.emitted, job.clip.window)
+        words = timed_words(self._pieces, job.emitted, job.clip.window, job.tempo)
+        if job.clip.options.rough:  # its longer frames reach further into the pauses
+            audible = Audible(job.clip.window)
+            spans = [audible.trim(word.start, word.end) for word in words]
+            words = [replace(w, start=a, end=b) for w, (a, b) in zip(words, spans, strict=True)]
         return [Hypothesis.from_words(words, job.clip.window, self.languages)] if words else []
 
     def _prepare(self, job: ParakeetJob) -> None:
-        values = features(job.clip.window.samples, self._config.mel_bins)
+        values = features(job.clip.window.samples, self._config.mel_bins, job.tempo)
         frames = math.ceil(len(values) / SUBSAMPLING)
         if keywords := job.clip.options.keywords:
             job.decoding = search.beam_search(

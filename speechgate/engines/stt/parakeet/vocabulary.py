@@ -27,7 +27,9 @@ def read_pieces(folder: Path, size: int) -> list[str]:
     return pieces
 
 
-def timed_words(pieces: Sequence[str], emitted: Sequence[Emitted], window: Window) -> list[Word]:
+def timed_words(
+    pieces: Sequence[str], emitted: Sequence[Emitted], window: Window, tempo: float = 1
+) -> list[Word]:
     """Times count from the start of the recording."""
     runs: list[list[Emitted]] = []
     for each in emitted:
@@ -36,7 +38,7 @@ def timed_words(pieces: Sequence[str], emitted: Sequence[Emitted], window: Windo
         runs[-1].append(each)
 
     def time(frame: int) -> float:
-        return window.start + min(frame * FRAME_SECONDS, window.seconds)
+        return window.start + min(frame * FRAME_SECONDS * tempo, window.seconds)
 
     words: list[Word] = []
     opening: list[Emitted] = []

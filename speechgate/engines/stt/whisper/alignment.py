@@ -6,17 +6,14 @@ A step here is one encoder position, which is 20 ms of audio.
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio.audible import Audible
 from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window
 from speechgate.engines.stt.whisper.runtime import STEP, Aligned
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 from speechgate.text.words import Token, Word
-
-_SILENCE_RATIO = 0.03
-"""A step is silent below this fraction of the window's 95th-percentile level (-30 dB)."""
 
 
 def token_edges(attention: Floats) -> list[int]:
@@ -60,25 +57,14 @@ def timed_words(
         Token(id, vocabulary.spelling(id), logprob)
         for id, logprob in zip(ids, aligned.logprobs, strict=True)
     ]
-    edges, audible = aligned.edges, _audible_steps(window)
+    edges, audible = aligned.edges, Audible(window)
     words, at = [], 0
     for run in vocabulary.words(ids, language):
         # Punctuation is left out of a word's times, because it is aligned to the following pause.
         voiced = [i for i, token in enumerate(run) if vocabulary.has_sound(token)] or [len(run) - 1]
         start, end = edges[at + voiced[0]], edges[at + voiced[-1] + 1]
         # The path leaves no gaps, so silence at either end of a word is really a pause.
-        if len(loud := np.flatnonzero(audible[start:end])):
-            start, end = start + int(loud[0]), start + int(loud[-1]) + 1
-        began, ended = (window.start + min(step * STEP, window.seconds) for step in (start, end))
+        began, ended = audible.times(start, end)
         words.append(Word(vocabulary.text(run), began, ended, tokens[at : at + len(run)]))
         at += len(run)
     return words
-
-
-def _audible_steps(window: Window) -> NDArray[np.bool_]:
-    """Whether each step is above silence, with some probability of speech within 0.1 s."""
-    size = int(STEP * SPEECH_RATE)
-    levels = np.pad(window.samples, (0, -len(window.samples) % size)).reshape(-1, size).std(axis=1)
-    voice = np.convolve(window.speech >= 0.1, np.ones(7))[3:] > 0
-    loud = levels > _SILENCE_RATIO * np.percentile(levels, 95)
-    return np.asarray(loud & voice[np.arange(len(levels)) * size // FRAME])

@@ -110,6 +110,7 @@ def test_a_library_that_quotes_the_text_in_its_error_does_not_get_it_into_the_lo
         shown = rig.http.get("/v1/requests").text + rig.http.get("/metrics").text + caplog.text
     assert "RuntimeError" in caplog.text
     assert "in synthesize" in caplog.text
+    shown = shown.replace('operation="client_secret"', "")  # a route's name, and not the key
     assert not any(secret in shown for secret in ("private detail", "Fail.", "secret"))
 
 

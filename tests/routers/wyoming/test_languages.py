@@ -11,7 +11,7 @@ from speechgate.text.languages import NAMES
 
 def described(languages):
     engine = SimpleNamespace(languages=languages, voices={"talesyntese": "no-NO"})
-    model = SimpleNamespace(name="model", engine=engine)
+    model = SimpleNamespace(name="model", engine=engine, fallback=None)
     models = {ModelTask.STT: [model], ModelTask.TTS: [model]}
     return model, describe(SimpleNamespace(models=models.get))
 

@@ -31,7 +31,7 @@ HONG_KONG = "他看着頭髮,為什麼干擾著名的 GPU 軟件裏面"
 )
 def test_the_tag_chooses_the_script_of_text_words_and_tokens(base, tags, detected, expected):
     asked = RecognitionOptions(tuple(tags.split()), timed=True)
-    options = validated_options(SimpleNamespace(engine=base), asked)
+    options = validated_options(SimpleNamespace(engine=base, fallback=None), asked)
     ids = base._vocabulary._ids(MIXED)
     aligned = Aligned([*range(len(ids) + 1)], [-0.1] * len(ids))
     generated = Generated(ids, {detected: 1}, 0, -0.1, 0, align=lambda: aligned)

@@ -1,4 +1,4 @@
-"""Logs each finished request to MLflow: an experiment for each task, and a run for each model.
+"""Logs each finished request to MLflow: an experiment for each task, a run for each model and key.
 
 A request only adds to a bounded buffer, which a thread sends in batches. A slow or dead MLflow
 therefore never delays a request, and only the metrics that overflow the buffer are lost. MLflow's
@@ -36,6 +36,7 @@ class _Run(NamedTuple):
     framework: str
     device: str
     precision: str
+    key: str
 
 
 class _Point(NamedTuple):
@@ -84,7 +85,7 @@ class Tracker:
         if record.outcome != "ok":
             return
         for each in (record, *record.parts):
-            run = _Run(model=each.model, **each.backend)
+            run = _Run(model=each.model, key=record.key.name, **each.backend)
             latency = record.latency if each is record else sum(each.stages.values())
             values = {"latency_s": latency, **each.measures}
             if seconds := each.audio_seconds:
@@ -156,8 +157,9 @@ class Tracker:
 
     def _run_id(self, run: _Run) -> str:
         if run not in self._run_ids:
-            params = run._asdict()
-            tags = params | {"host": socket.gethostname(), "speechgate.version": __version__}
+            tags = run._asdict()
+            params = {name: value for name, value in tags.items() if name != "key"}
+            tags |= {"host": socket.gethostname(), "speechgate.version": __version__}
             tags |= {"model.name": run.model, "model.framework": run.framework}
             created = self._post(
                 "runs/create",

@@ -35,6 +35,8 @@ class EmptyBufferError(InvalidRequestError):
 
 
 class ForbiddenError(RefusedError):
+    """The caller lacks a right. A `code` says which, unless it is that of a page's origin."""
+
     code = "origin_not_allowed"
 
 
@@ -77,7 +79,7 @@ class StalledError(GatewayError):
 
 
 class StoppedError(GatewayError):
-    """An operator cancelled the request."""
+    """The request was cancelled by its id."""
 
     code = "cancelled"
 

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, BinaryIO
 
+from speechgate.audio import Floats
 from speechgate.audio.reader import Recording
+from speechgate.core.allowed import allowed, find_allowed
 from speechgate.core.catalog import Catalog
 from speechgate.core.chat.relay import ChatCall, ChatModels
 from speechgate.core.models import LoadedModel, ModelTask
+from speechgate.core.requests.keys import caller
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record
 from speechgate.core.retrieval import pipeline as retrieval
@@ -34,6 +37,9 @@ class Gateway:
     Call them inside `Admission.admit`, with the record that was admitted. The record only collects
     figures for operators: all that a reply needs is in the return value. Cancelling the calling
     task cancels the work.
+
+    A key has to be allowed the model that a request finds. That model's fallback, the speaker model
+    and the turn model come with it.
     """
 
     def __init__(
@@ -46,9 +52,9 @@ class Gateway:
         decode_ids: retrieval.DecodeIds,
         replacements: Replacements,
     ) -> None:
-        self._replacements = replacements
+        self.replacements = replacements
         self._catalog, self._chat_models, self._limits = catalog, chat_models, limits
-        self._speech_options, self._decode_ids = speech_options, decode_ids
+        self.speech_options, self._decode_ids = speech_options, decode_ids
         self._decode = partial(cpu.submit, CpuWork[Any]("decode"))
         self._cluster = partial(cpu.submit, CpuWork[Any]("speakers"))
         self._tokenize = partial(cpu.submit, CpuWork[Any]("tokenize"))
@@ -58,7 +64,7 @@ class Gateway:
     ) -> Transcription:
         found, limit = self._find(record, ModelTask.STT, model), self._limits.max_audio_seconds
         return Transcription(
-            found, self._decode, record, recording, options, limit, self._replacements
+            found, self._decode, record, recording, options, limit, self.replacements
         )
 
     async def diarize(
@@ -80,7 +86,7 @@ class Gateway:
         self, record: Record, model: str | None, options: RecognitionOptions, languages: set[str]
     ) -> LiveTranscription:
         found, limit = self._find(record, ModelTask.STT, model), self._limits.max_audio_seconds
-        return LiveTranscription(found, record, options, languages, limit, self._replacements)
+        return LiveTranscription(found, record, options, languages, limit, self.replacements)
 
     async def align(
         self, record: Record, model: str | None, recording: Recording, text: str, language: str
@@ -91,18 +97,24 @@ class Gateway:
 
     def check_transcription(self, model: str | None, options: RecognitionOptions) -> str:
         """Raise whatever a transcription with these options would, or return its model's name."""
-        validated_options(found := self._catalog.find(ModelTask.STT, model), options)
+        found = find_allowed(caller(), self._catalog.models(ModelTask.STT), model, ModelTask.STT)
+        validated_options(found, options)
         return found.name
 
     def turn_judge(self) -> Judge | None:
         """Gives the probability that a speaker has finished. None if there is no turn model."""
+        return self._judge if self._catalog.models(ModelTask.TURNS) else None
+
+    async def _judge(self, samples: Floats, record: Record) -> float:
+        """A session outlives a reload, so the model is looked up each time, and may have gone."""
         models = self._catalog.models(ModelTask.TURNS)
-        return partial(judge, models[0]) if models else None
+        return await judge(models[0], samples, record) if models else 1.0
 
     def speak(self, record: Record, model: str | None, request: SpeechRequest) -> Speech:
-        """Unless `model` names a loaded model outright, the voice may come from any of them."""
-        found, options = self._find(record, ModelTask.TTS, model), self._speech_options
-        models = [found] if found.is_named(model) else self._catalog.models(ModelTask.TTS)
+        """Unless `model` names a model outright, the voice may come from any of the key's."""
+        found, options = self._find(record, ModelTask.TTS, model), self.speech_options
+        usable = allowed(record.key, self._catalog.models(ModelTask.TTS))
+        models = [found] if found.is_named(model) else usable
         selected = select_voice(models, options.voice_aliases, request.voice, request.language)
         selected.model.label(record)
         return Speech(selected, record, request, options, self._limits.max_speech_characters)
@@ -122,6 +134,8 @@ class Gateway:
 
     async def chat(self, record: Record, model: str | None) -> ChatCall:
         found = await self._chat_models.find(model)
+        if record.key.models is not None:
+            found = find_allowed(record.key, self._chat_models.known(), model, ModelTask.CHAT)
         found.label(record)
         return ChatCall(found, record)
 
@@ -142,6 +156,6 @@ class Gateway:
         return Detokenization(found, self._decode, record, ids, voice, output, limit)
 
     def _find(self, record: Record, task: ModelTask, name: str | None) -> LoadedModel[Any]:
-        found = self._catalog.find(task, name)
+        found = find_allowed(record.key, self._catalog.models(task), name, task)
         found.label(record)
         return found

@@ -15,7 +15,7 @@ from speechgate.core.errors import StartupError
 
 log = logging.getLogger(__name__)
 
-_OPEN_TABLES = ("pronunciations", "voice_aliases")
+_OPEN_TABLES = ("pronunciations", "replacements", "voice_aliases")
 _WORDS = re.compile(r"(?!(none|auto|cpu|cuda|localhost)$)(?:[^\W\d_]|[ ,'’-])+", re.I)
 
 
@@ -25,6 +25,8 @@ def check_tables(config: Mapping[str, Any], path: Path) -> None:
         for key, value in entries.items() if isinstance(entries, dict) else ():
             if canonical(key) not in Settings.model_fields:
                 continue
+            if canonical(key) == "keys" and isinstance(value, str):
+                continue  # the setting is a list of tables
             # Names such as "host" and "TTS" are also words that someone may want to respell.
             is_word = key.isalpha() and isinstance(value, str)
             if not (is_word and (_WORDS.fullmatch(value) or not key.islower())):
@@ -39,7 +41,7 @@ def check_tables(config: Mapping[str, Any], path: Path) -> None:
 
 def warn_of_chat_key(settings: Settings) -> None:
     """A [[chat]] table has an `api_key` of its own, so one typed below it may be either."""
-    has_own_key = settings.api_key or settings.api_keys or settings.api_key_file
+    has_own_key = settings.api_key or settings.api_keys or settings.api_key_file or settings.keys
     if not has_own_key and any(each.api_key for each in settings.chat):
         log.warning(
             "The api_key in a [[chat]] table is sent to that LLM server, and this server needs no "

@@ -21,6 +21,8 @@ from speechgate.app.config.values import (
     Bytes,
     DeviceName,
     Key,
+    KeyHash,
+    KeyName,
     Models,
     Name,
     Names,
@@ -30,9 +32,12 @@ from speechgate.app.config.values import (
     TtsEngine,
     Url,
     Verbatim,
+    from_json,
     model_tables,
     parse_list,
 )
+from speechgate.core.errors import StartupError
+from speechgate.core.requests import keys as access
 
 
 def canonical(key: str) -> str:
@@ -122,6 +127,31 @@ class ChatSettings(_Table):
         return self
 
 
+class KeySettings(_Table):
+    name: KeyName
+    key: Key | None = None
+    key_sha256: KeyHash | None = None
+    admin: bool = False
+    models: list[Name] | None = None
+    max_requests: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _check_key(self) -> Self:
+        if (self.key is None) == (self.key_sha256 is None):
+            raise ValueError("give either key or key_sha256")
+        if self.to_key().digest == access.digest_of(self.name):
+            raise ValueError("the name is shown in logs and metrics, so it cannot be the key")
+        return self
+
+    def to_key(self) -> access.Key:
+        rights = self.model_dump(include={"name", "admin", "models", "max_requests"})
+        if self.key_sha256:
+            digest = bytes.fromhex(self.key_sha256.get_secret_value())
+            return access.Key(digest=digest, hashed=True, **rights)
+        assert self.key
+        return access.Key.of(self.key.get_secret_value(), **rights)
+
+
 class Settings(_Table):
     host: Name = "127.0.0.1"
     port: Port = 8000
@@ -133,6 +163,7 @@ class Settings(_Table):
     api_key: Key | None = None
     api_keys: Annotated[list[Key], BeforeValidator(parse_list)] = []
     api_key_file: Name | None = None
+    keys: Annotated[list[KeySettings], BeforeValidator(from_json)] = []
     tls_cert: Name | None = None
     tls_key: Name | None = None
     open_metrics: bool = False
@@ -184,3 +215,18 @@ class Settings(_Table):
         if self.api_key:
             warn_of_separator(keys[0], "api_key")
         return keys + (read_keys(Path(self.api_key_file)) if self.api_key_file else [])
+
+    def accepted_keys(self) -> list[access.Key]:
+        """The named keys, and those of `all_keys`, which have every right."""
+        keys = [access.Key.of(each) for each in set(self.all_keys())]
+        for new in (table.to_key() for table in self.keys):
+            for key in keys:
+                if key.name == new.name:
+                    raise StartupError(f"Two [[keys]] tables are named {new.name!r}. Rename one.")
+                if key.digest == new.digest:
+                    raise StartupError(
+                        f"The key {new.name!r} is also given as the key {key.name!r}, so its "
+                        "rights are unclear. Give each key once."
+                    )
+            keys.append(new)
+        return keys

@@ -13,6 +13,7 @@ from pydantic import (
     StringConstraints,
 )
 
+from speechgate.core.requests.keys import ANONYMOUS, UNNAMED, digest_of
 from speechgate.engines.tts import ENGINES
 
 
@@ -52,7 +53,7 @@ def model_tables(value: Any, key: str = "model") -> Any:
     return [{key: entry} if isinstance(entry, str) else entry for entry in entries]
 
 
-def _from_json(value: Any) -> Any:
+def from_json(value: Any) -> Any:
     """Parse a string as JSON, which is how an environment variable holds a table."""
     return json.loads(value) if isinstance(value, str) else value
 
@@ -61,6 +62,22 @@ def header_safe(key: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[!-~]+", key.get_secret_value()):
         raise ValueError("a key is one or more printable ASCII characters, with no spaces")
     return key
+
+
+def _key_hash(given: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text := given.get_secret_value().strip()):
+        raise ValueError("write the 64 hex digits that `printf %s KEY | sha256sum` prints")
+    if bytes.fromhex(text) in map(digest_of, ("", "\n")):
+        raise ValueError("this is the hash of an empty key")
+    return given
+
+
+def _key_name(name: str) -> str:
+    if not (name.isprintable() and len(name) <= 64):
+        raise ValueError("a key's name is up to 64 printable characters")
+    if name in (ANONYMOUS, UNNAMED):
+        raise ValueError(f"{name!r} stands for callers that have no named key; choose another name")
+    return name
 
 
 def parse_list(value: Any) -> Any:
@@ -92,8 +109,10 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Models = Annotated[list[M], BeforeValidator(model_tables)]
 Name = Annotated[str, StringConstraints(min_length=1)]
+KeyName = Annotated[Name, AfterValidator(_key_name)]
+KeyHash = Annotated[SecretStr, AfterValidator(_key_hash)]
 Verbatim = Annotated[str, StringConstraints(strip_whitespace=False)]
-Names = Annotated[dict[Name, Name], BeforeValidator(_from_json)]
+Names = Annotated[dict[Name, Name], BeforeValidator(from_json)]
 DeviceName = Annotated[str, AfterValidator(_device)]
 TtsEngine = Annotated[str, AfterValidator(_tts_engine)]
 Origin = Annotated[str, AfterValidator(_origin)]

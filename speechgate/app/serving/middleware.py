@@ -20,6 +20,7 @@ from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
 from speechgate.app.serving.exchange import Exchange
 from speechgate.core.errors import (
+    ForbiddenError,
     GatewayError,
     InvalidRequestError,
     OverloadedError,
@@ -27,6 +28,7 @@ from speechgate.core.errors import (
     UnauthorizedError,
 )
 from speechgate.core.requests.budget import Hold
+from speechgate.core.requests.keys import NO_KEY, Key, acting_as
 from speechgate.core.requests.record import Record, request_id
 from speechgate.core.requests.registry import log_fault
 from speechgate.routers.http.errors import error_response
@@ -35,7 +37,7 @@ from speechgate.routers.http.uploads import is_multipart
 log = logging.getLogger(__name__)
 
 _PUBLIC_PATHS = "/|/console/.*|/health|/ready|/docs|/openapi.json"
-_LISTING_PATHS = "/v1/models(/.*)?|/v1/audio/models|/v1/audio/voices"
+_LISTING_PATHS = re.compile("/v1/models(/.*)?|/v1/audio/models|/v1/audio/voices")
 
 
 class ModelRoute(NamedTuple):
@@ -60,12 +62,8 @@ class RequestMiddleware:
         """
         self._app, self._core, self._proxied = app, core, proxied
         self._model_routes = model_routes
-        paths = [
-            _PUBLIC_PATHS,
-            *[_LISTING_PATHS] * settings.open_listings,
-            *["/metrics"] * settings.open_metrics,
-        ]
-        self._public_paths = re.compile("|".join(paths))
+        self._public_paths = re.compile(_PUBLIC_PATHS + "|/metrics" * settings.open_metrics)
+        self._open_listings = settings.open_listings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -81,15 +79,15 @@ class RequestMiddleware:
             if route:
                 await self._serve(scope, headers, exchange, route, id)
             else:
-                if not self._public_paths.fullmatch(path):
-                    self._core.keys.check(headers.get("authorization", ""))
+                key = self._key(path, headers)
                 if path == "/openapi.json":  # FastAPI would build it on the event loop
                     await asyncio.to_thread(scope["app"].openapi)
-                await self._app(scope, receive, exchange.send)
+                with acting_as(key):
+                    await self._app(scope, receive, exchange.send)
         except ConnectionAbortedError:
             pass
         except Exception as error:
-            if not route and isinstance(error, UnauthorizedError):
+            if not route and isinstance(error, UnauthorizedError | ForbiddenError):
                 log.info("%s refused error=%s", id, error.code)
             elif not route and not isinstance(error, GatewayError):
                 log_fault(id, error)
@@ -97,6 +95,12 @@ class RequestMiddleware:
                 await exchange.fail(error_response(error, id), scope)
             if self._proxied and exchange.incomplete:
                 raise ConnectionAbortedError(f"{id} failed after its reply had begun") from None
+
+    def _key(self, path: str, headers: Headers) -> Key:
+        if self._public_paths.fullmatch(path):
+            return NO_KEY
+        optional = self._open_listings and bool(_LISTING_PATHS.fullmatch(path))
+        return self._core.keys.check(headers.get("authorization", ""), optional)
 
     async def _serve(
         self, scope: Scope, headers: Headers, exchange: Exchange, route: ModelRoute, id: str

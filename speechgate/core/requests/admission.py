@@ -1,12 +1,12 @@
 """Decides whether a request or a connection is let in, by the same rules on every protocol."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
 from speechgate.core.errors import GatewayError, OverloadedError, TooLargeError
 from speechgate.core.health import Health
 from speechgate.core.requests.budget import Hold, MemoryBudget
-from speechgate.core.requests.keys import Keys
+from speechgate.core.requests.keys import Key, Keys, acting_as, revoked_error
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record
 from speechgate.core.requests.registry import Registry
@@ -17,31 +17,50 @@ class Admission:
         self.connections = 0
         self._connection_spools: set[Record] = set()
         self._keys, self._limits, self._health, self._registry = keys, limits, health, registry
-        self.memory = MemoryBudget(limits.max_memory_bytes)
+        self.memory = MemoryBudget(limits)
 
     @asynccontextmanager
     async def admit(
         self, record: Record, authorization: str | None, during_drain: bool = False
     ) -> AsyncIterator[None]:
-        """Serve a request inside this block, which records how it ends.
+        """Serve a request inside this block, which acts as its key and records how it ends.
 
         `authorization` is None where the protocol has no keys, or checked one on connecting.
         `during_drain` lets in work that was accepted before a shutdown began, such as an open turn.
         """
         with self.refusals(record):
             if authorization is not None:
-                self._keys.check(authorization)
+                record.key = self._keys.check(authorization)
+            elif record.key.revoked.is_set():
+                raise revoked_error()
             if during_drain:
                 self._health.require_healthy()
             else:
                 self._health.require_ready()
-            if len(self._registry.active) >= (limit := self._limits.max_requests):
-                raise OverloadedError(
-                    f"The server is at its limit of {limit} requests in flight. "
-                    "Retry shortly, or raise max_requests."
-                )
-        async with self._registry.track(record):
-            yield
+            self._require_room(record.key)
+        with acting_as(record.key):
+            async with self._registry.track(record):
+                yield
+
+    def _require_room(self, key: Key) -> None:
+        active = self._registry.active
+        if key.max_requests and sum(each.key is key for each in active) >= key.max_requests:
+            raise OverloadedError(
+                f"The key {key.name!r} is at its limit of {key.max_requests} requests in flight. "
+                "Retry shortly, or raise max_requests in its [[keys]] table."
+            )
+        if len(active) >= (limit := self._limits.max_requests):
+            raise OverloadedError(
+                f"The server is at its limit of {limit} requests in flight. "
+                "Retry shortly, or raise max_requests."
+            )
+
+    def replace_keys(self, keys: Iterable[Key]) -> None:
+        """Accept only these keys, and stop the others' requests. Connections watch for that."""
+        self._keys.replace(keys)
+        for record in self._registry.active:
+            if record.key.revoked.is_set():
+                self._registry.stop(record, revoked_error())
 
     @contextmanager
     def refusals(self, record: Record) -> Iterator[None]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from speechgate.core.errors import OverloadedError, TooLargeError
+from speechgate.core.requests.limits import Limits
 
 _SMALL_SHARE = 1 / 4096
 """A hold of up to this share of the limit is granted even when the budget is full.
@@ -14,8 +15,8 @@ on requests and connections bound the number of such holds.
 
 
 class MemoryBudget:
-    def __init__(self, limit: int) -> None:
-        self.used, self._limit = 0, limit
+    def __init__(self, limits: Limits) -> None:
+        self.used, self._limits = 0, limits
 
     @contextmanager
     def hold(self) -> Iterator["Hold"]:
@@ -27,14 +28,14 @@ class MemoryBudget:
 
     def check(self, size: int, held: int = 0) -> None:
         """Raise unless a hold of `held` bytes could grow to `size` now."""
-        if size > self._limit:
+        if size > (limit := self._limits.max_memory_bytes):
             raise TooLargeError(
-                f"The request needs more than the {self._limit:,} bytes that the server holds "
+                f"The request needs more than the {limit:,} bytes that the server holds "
                 "in memory at once. Send less, or raise max_memory_bytes."
             )
-        if self.used - held + size > self._limit and size > self._limit * _SMALL_SHARE:
+        if self.used - held + size > limit and size > limit * _SMALL_SHARE:
             raise OverloadedError(
-                f"The server is at its limit of {self._limit:,} bytes held in memory. "
+                f"The server is at its limit of {limit:,} bytes held in memory. "
                 "Retry shortly, or raise max_memory_bytes."
             )
 

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from speechgate.core.errors import InvalidRequestError, StalledError, TooLargeError
 
 
-@dataclass(frozen=True)
+@dataclass
 class Limits:
+    """A reload changes the fields in place, so read a limit each time that it is checked."""
+
     # These are shared by all requests, so `Admission` keeps the count.
     max_requests: int
     max_connections: int

@@ -1,23 +1,37 @@
-"""What an operator can see and do in one process. Under Ray Serve, every replica is asked."""
+"""What an operator can see and do in one process. Under Ray Serve, every replica is asked.
 
+A `scope` is the name of the key whose requests are meant, or None for those of every key.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 from prometheus_client import Metric
 
+from speechgate.core.allowed import allowed
 from speechgate.core.catalog import Catalog
 from speechgate.core.errors import StoppedError
+from speechgate.core.requests.keys import Keys
 from speechgate.core.requests.metrics import Metrics
 from speechgate.core.requests.record import Record
 from speechgate.core.requests.registry import Registry
+from speechgate.core.requests.usage import Totals, Usage
 from speechgate.core.scheduling.devices import Schedulers
 
 
 class Monitor:
     def __init__(
-        self, registry: Registry, catalog: Catalog, schedulers: Schedulers, metrics: Metrics
+        self,
+        registry: Registry,
+        catalog: Catalog,
+        schedulers: Schedulers,
+        metrics: Metrics,
+        keys: Keys,
     ) -> None:
-        self._registry, self._catalog = registry, catalog
+        self._registry, self._catalog, self._keys = registry, catalog, keys
         self._schedulers, self._metrics = schedulers, metrics
+        self._usage = Usage(metrics.registry)
+        registry.on_finish.append(self._usage.observe)
 
     def watch(self, operation: str) -> None:
         """Export the number of this operation's open requests, also while it is zero."""
@@ -26,9 +40,18 @@ class Monitor:
         )
 
     def collect_metrics(self) -> list[Metric]:
+        for key in self._keys:
+            for model in allowed(key, [*self._catalog]):
+                self._usage.export_zeros(key.name, model.name)
         return list(self._metrics.registry.collect())
 
-    def snapshot(self) -> dict[str, list[dict[str, Any]]]:
+    def usage(self, scope: str | None) -> Totals:
+        return self._usage.totals(scope)
+
+    def learn_signer(self, digest: bytes, signer: bytes) -> None:
+        self._keys.learn_signer(digest, signer)
+
+    def snapshot(self, scope: str | None) -> dict[str, list[dict[str, Any]]]:
         """The open requests, the last ones to finish, and each model's queue."""
         running = {task.record for task in self._schedulers.running()}
         queued = {task.record for task in self._schedulers.waiting()}
@@ -39,15 +62,23 @@ class Monitor:
                     return name
             return "receiving" if record.receiving else "waiting"
 
+        active, recent = (
+            _within(scope, self._registry.active),
+            _within(scope, self._registry.recent),
+        )
         return {
-            "active": [each.summary() | {"state": state(each)} for each in self._registry.active],
-            "recent": [each.summary() | {"state": "done"} for each in self._registry.recent],
+            "active": [each.summary() | {"state": state(each)} for each in active],
+            "recent": [each.summary() | {"state": "done"} for each in recent],
             "queues": self._catalog.queues(),
         }
 
-    def cancel(self, id: str) -> bool:
+    def cancel(self, id: str, scope: str | None) -> bool:
         """Cancel the open requests that have this id, and return whether there was one."""
-        records = [record for record in self._registry.active if record.id == id]
+        records = [record for record in _within(scope, self._registry.active) if record.id == id]
         for record in records:
             self._registry.stop(record, StoppedError("The request was cancelled by an operator."))
         return bool(records)
+
+
+def _within(scope: str | None, records: Iterable[Record]) -> list[Record]:
+    return [record for record in records if scope in (None, record.key.name)]

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from speechgate.core.requests.keys import Key, caller
+
 
 def new_id(kind: str = "req") -> str:
     return f"{kind}_{uuid.uuid4().hex}"
@@ -23,6 +25,9 @@ def request_id(given: str) -> str:
 class Record:
     operation: str
     id: str = field(default_factory=new_id)
+    key: Key = field(default_factory=caller)
+    speculative: bool = False
+    """The server began this work in case it is wanted, and the caller has not been given it."""
     model: str = ""
     """The configured name of the request's model, never the name that the caller sent."""
     models: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -75,7 +80,7 @@ class Record:
         return {self.model: self.audio_seconds} if self.audio_seconds else {}
 
     def part(self) -> "Record":
-        self.parts.append(part := Record(self.operation, self.id))
+        self.parts.append(part := Record(self.operation, self.id, self.key))
         return part
 
     def timings(self) -> dict[str, float]:
@@ -90,6 +95,7 @@ class Record:
         """What `/v1/requests` and the JSON log show."""
         return {
             "id": self.id,
+            "key": self.key.name,
             "operation": self.operation,
             "model": self.model or None,
             "models": self.audio_by_model(),

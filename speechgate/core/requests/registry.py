@@ -89,9 +89,10 @@ def log_fault(id: str, error: BaseException) -> None:
 def _log(record: Record) -> None:
     models = dict.fromkeys([record.model, *record.models])
     log.info(
-        "%s %s %s %s %.3fs%s%s",
+        "%s %s %s %s %.3fs%s%s%s",
         *(record.id, record.operation, "+".join(models) or "-", record.outcome, record.duration),
         "".join(f" {stage}={seconds:.3f}" for stage, seconds in record.timings().items()),
+        f" key={record.key.name}" if record.key.digest else "",
         f" error={record.error}" if record.error else "",
         extra={"request": record.summary()},
     )

@@ -1,26 +1,27 @@
-"""Tracks the device time that each request and each priority has had, for the policy."""
+"""Tracks the device time that each key, request and priority has had, for the policy."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
-from speechgate.core.scheduling.task import Priority
+from speechgate.core.scheduling.task import Priority, Task
 
 _AGING_RATE = {Priority.LIVE: 0.1, Priority.SHORT: 0.25, Priority.BULK: 0.0}
 """The seconds owed to each waiting lower priority for every second that this priority runs."""
 _AGING_THRESHOLD = 0.2
 """A priority that is owed this many seconds takes a step out of turn, so it never starves."""
-_MAX_LAG = 10.0
-"""The most seconds of credit that a flow can build up while it has no free lane to run in."""
 
 
 class FairQueue:
-    """Start-time fair queueing. A flow is one request, and its tag is the service it has had.
+    """Start-time fair queueing. A flow is a key or a request, and its tag is its service so far.
 
     Tags are kept relative to the virtual time, which is the lowest tag of the busy flows. A new
     flow starts there, however long the backlog. A flow counts as busy only once it has been served,
     or a stream of new flows would hold the virtual time still and starve the rest.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_lag: float = 10.0) -> None:
+        """`max_lag` bounds the credit that a flow builds up while it has no free lane to run in."""
+        self._max_lag = max_lag
         self._tags: dict[Hashable, float] = {}
 
     def tag(self, flow: Hashable) -> float:
@@ -30,7 +31,7 @@ class FairQueue:
     def charge(self, served: Mapping[Hashable, float], waiting: Collection[Hashable]) -> None:
         tags = self._tags | {flow: self.tag(flow) + seconds for flow, seconds in served.items()}
         busy = tags.keys() & {*served, *waiting}
-        advance = max(min(tags[flow] for flow in busy), max(tags.values()) - _MAX_LAG)
+        advance = max(min(tags[flow] for flow in busy), max(tags.values()) - self._max_lag)
         self._tags = {
             flow: max(0.0, tag - advance)
             for flow, tag in tags.items()
@@ -56,3 +57,36 @@ class Aging:
                 self._owed[priority] = min(self._owed[priority], 0.0)
             elif priority > served:
                 self._owed[priority] += _AGING_RATE[served] * seconds
+
+
+class KeyQueue:
+    """Shares one key's part of a device among its requests. It is given no live tasks."""
+
+    def __init__(self) -> None:
+        self._aging = Aging()
+        self._requests = defaultdict[Priority, FairQueue](FairQueue)
+
+    def best_first(self, ready: Sequence[Task]) -> list[Task]:
+        """Short work goes first unless bulk work is owed a turn. Tasks then go by how little
+        service their request has had, and then by how long ago it last queued a step.
+        """
+        turn = self._aging.next_among({task.priority for task in ready})
+        oldest_first = sorted(ready, key=lambda task: task.queued)
+        last_queued = {task.record: task.queued for task in oldest_first}
+
+        def rank(task: Task) -> tuple[bool, float, float]:
+            service = self._requests[task.priority].tag(task.record)
+            return task.priority != turn, service, last_queued[task.record]
+
+        return sorted(oldest_first, key=rank)
+
+    def charge(self, served: Mapping[Task, float], waiting: Sequence[Task]) -> None:
+        """`served` has each task's seconds, in the order of their batch."""
+        waiting_priorities = {task.priority for task in waiting}
+        self._aging.charge(next(iter(served)).priority, sum(served.values()), waiting_priorities)
+        for priority in {task.priority for task in served}:
+            seconds = defaultdict[Hashable, float](float)
+            for task in (each for each in served if each.priority == priority):
+                seconds[task.record] += served[task]
+            backlogged = [task.record for task in waiting if task.priority == priority]
+            self._requests[priority].charge(seconds, backlogged)

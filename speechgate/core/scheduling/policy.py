@@ -4,17 +4,22 @@ The scheduler calls `prioritize` and `next_batch`, runs the batch, and then call
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
+from speechgate.core.requests.keys import Key
 from speechgate.core.scheduling.batching import gather
-from speechgate.core.scheduling.estimates import Estimates
-from speechgate.core.scheduling.fairness import Aging, FairQueue
+from speechgate.core.scheduling.estimates import BATCH_SECONDS, Estimates
+from speechgate.core.scheduling.fairness import Aging, FairQueue, KeyQueue
 from speechgate.core.scheduling.slots import Slots
 from speechgate.core.scheduling.task import Batch, Priority, Task
 
 SHORT_AUDIO, SHORT_COMPUTE = 30.0, 3.0
 """A request with more seconds of audio or of compute than this is bulk work."""
+_SHORT_LEAD = SHORT_COMPUTE
+"""The seconds that a key with short work may get ahead of a key with only bulk work. So one clip
+passes every file, but a stream of clips gets no more than its key's share.
+"""
 _DELIVERY_SECONDS = 0.25
 """The time allowed for a chunk of audio to be encoded and reach its listener."""
 
@@ -24,7 +29,8 @@ class Policy:
         self._threads = threads
         self.estimates = Estimates()
         self._aging = Aging()
-        self._queues = {priority: FairQueue() for priority in Priority}
+        self._keys = FairQueue(max_lag=_SHORT_LEAD + BATCH_SECONDS)
+        self._queues = defaultdict[Key, KeyQueue](KeyQueue)
 
     def prioritize(self, waiting: Sequence[Task], now: float) -> None:
         """A task is live if it would miss its deadline behind all tasks with one, and one more."""
@@ -45,30 +51,32 @@ class Policy:
     def next_batch(
         self, waiting: Sequence[Task], running: Sequence[Batch], now: float
     ) -> Batch | None:
-        """The batch to run next, or None if no task can run. This changes no state."""
-        # 1. Keep the tasks whose engine has a free lane and a free cache slot, best first.
+        """The batch to run next, or None if no task can run. This charges nobody."""
+        # 1. Keep the tasks whose engine has a free lane and a free cache slot.
         lanes = Counter(batch.tasks[0].engine for batch in running if batch.in_lane)
         slots = Slots([*waiting, *(task for batch in running for task in batch.tasks)])
         ready = [
             task
-            for task in self._best_first(waiting)
+            for task in waiting
             if (task.step.on_cpu or lanes[task.engine] < task.engine.lanes) and slots.room(task)
         ]
         if not ready:
             return None
 
-        # 2. Take the first task of the highest priority, unless a lower one is owed a turn.
-        priority = self._aging.next_among({task.priority for task in ready})
+        # 2. Take the task whose turn it is.
+        ready = self._best_first(ready)
+        priority = ready[0].priority
         head, *others = [task for task in ready if task.priority == priority]
 
         # 3. Add the tasks that can share its step.
         tasks, full = gather(head, ready, slots, self.estimates.capacity(head, now))
 
-        # 4. If that is a decoder batch with room, first run the encoder for tasks that will then
-        # join it, so that they share all its remaining steps. The free slots bound this delay.
+        # 4. If that is a decoder batch with room, first run the encoder for the key's tasks that
+        # will join it, so that they share all its remaining steps. The free slots bound this delay.
         if head.step.decodes and not full and priority != Priority.LIVE:
             for task in others:
-                if task.engine is head.engine and task.step.needs_slot and not task.step.decodes:
+                joins = task.step.needs_slot and not task.step.decodes
+                if joins and task.engine is head.engine and task.key is head.key:
                     tasks, _ = gather(task, ready, slots, self.estimates.capacity(task, now))
                     break
 
@@ -80,29 +88,54 @@ class Policy:
         crowded = peers >= self._threads - 1 and priority != Priority.LIVE
         return Batch(tasks, 1 if on_cpu or (engine.elastic and crowded) else engine.threads)
 
-    def _best_first(self, waiting: Sequence[Task]) -> list[Task]:
-        """Live tasks go by earliest deadline. The others go by how little service their request
-        has had, and then by how long ago it last queued a step.
+    def _best_first(self, ready: Sequence[Task]) -> list[Task]:
+        """Live tasks go first, by earliest deadline, unless the rest are owed a turn. The rest go
+        by how little service their key has had, and then in that key's own order.
         """
-        oldest_first = sorted(waiting, key=lambda task: task.queued)
-        last_queued = {task.record: task.queued for task in oldest_first}
+        by_key = _by_key(ready)
 
-        def rank(task: Task) -> tuple[Priority, float, float]:
-            if task.priority == Priority.LIVE:
-                return task.priority, task.needed_by, 0
-            service = self._queues[task.priority].tag(task.record)
-            return task.priority, service, last_queued[task.record]
+        def rank(key: Key) -> tuple[float, float]:
+            has_short = any(task.priority == Priority.SHORT for task in by_key[key])
+            # A key that has just arrived is level with the others, and wins by having less to do.
+            return self._keys.tag(key) - _SHORT_LEAD * has_short, len(by_key[key])
 
-        return sorted(oldest_first, key=rank)
+        rest = [t for k in sorted(by_key, key=rank) for t in self._queues[k].best_first(by_key[k])]
+        live = [task for task in ready if task.priority == Priority.LIVE]
+        live.sort(key=lambda task: (task.needed_by, task.queued))
+        is_live = self._aging.next_among({*map(_urgency, ready)}) == Priority.LIVE
+        return live + rest if is_live else rest + live
 
     def charge(self, batch: Batch, seconds: float, waiting: Sequence[Task]) -> None:
-        """Split a batch's use of the device among its requests, by the cost of their steps."""
-        tasks, used = batch.tasks, seconds * batch.threads
-        self._aging.charge(tasks[0].priority, used, {task.priority for task in waiting})
-        per_cost = used / sum(task.step.cost for task in tasks)
-        for priority in {task.priority for task in tasks}:
-            served: dict[Hashable, float] = {}
-            for task in (each for each in tasks if each.priority == priority):
-                served[task.record] = served.get(task.record, 0) + per_cost * task.step.cost
-            backlogged = [task.record for task in waiting if task.priority == priority]
-            self._queues[priority].charge(served, backlogged)
+        """Split a batch's use of the device among its keys and requests, by their steps' cost."""
+        head, used = batch.tasks[0], seconds * batch.threads
+        self._aging.charge(_urgency(head), used, {*map(_urgency, waiting)})
+        if not (served := _by_key(batch.tasks)):
+            return
+        per_cost = used / sum(task.step.cost for task in batch.tasks)
+        parts = {task: per_cost * task.step.cost for task in batch.tasks}
+        backlogs = _by_key(waiting)
+        # Every key that waits is charged, if only with nothing, so that the others' lead counts.
+        charges = dict[Hashable, float].fromkeys(backlogs, 0.0)
+        # A key that only joined the batch pays no more than the key whose turn it was.
+        most = sum(part for task, part in parts.items() if task.key is head.key)
+        for key, tasks in served.items():
+            own = {task: parts[task] for task in tasks}
+            self._queues[key].charge(own, backlogs.get(key, []))
+            charges[key] = min(sum(own.values()), most) / self._threads
+        self._keys.charge(charges, backlogs)
+        for key in self._queues.keys() - charges.keys():
+            del self._queues[key]
+
+
+def _by_key(tasks: Sequence[Task]) -> dict[Key, list[Task]]:
+    """Each key's tasks. Live ones are left out, as they neither wait for a share nor use it up."""
+    groups: dict[Key, list[Task]] = {}
+    for task in tasks:
+        if task.priority != Priority.LIVE:
+            groups.setdefault(task.key, []).append(task)
+    return groups
+
+
+def _urgency(task: Task) -> Priority:
+    """Across keys, work is either live or not. Short and bulk work take turns within a key."""
+    return min(task.priority, Priority.SHORT)

@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from speechgate.core.engine import CPU_STEP, Engine, Step
+from speechgate.core.requests.keys import Key
 from speechgate.core.requests.record import Record
 
 
@@ -37,6 +38,10 @@ class Task:
     has_slot: bool = False
     alone: bool = False
     """The task's batch failed, so it retries the step alone to show whether it was the cause."""
+
+    @property
+    def key(self) -> Key:
+        return self.record.key
 
 
 class Batch(NamedTuple):

@@ -7,6 +7,7 @@ import "./retrieval.js";
 import { showVoices } from "./speak.js";
 import { showLlmHint } from "./talk.js";
 import "./transcribe.js";
+import { showUsage } from "./usage.js";
 
 const status = document.querySelector("#server");
 let loaded = false;
@@ -27,6 +28,7 @@ async function refresh() {
     let text = "Ready";
     try {
       await showRequests();
+      await showUsage();
       await get("ready");
       if (!loaded) await showModels();
       loaded = true;

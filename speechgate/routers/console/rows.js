@@ -39,9 +39,9 @@ async function cancel(element, { id, operation }) {
 }
 
 function newRow(request) {
-  const { id, operation, model } = request;
+  const { id, key, operation, model } = request;
   const button = make("button", { "aria-label": `Cancel ${operation} ${id}` }, "Cancel");
-  const name = make("b", { title: `${id} ${model ?? ""}` }, operation);
+  const name = make("b", { title: `${id} ${model ?? ""}, by ${key}` }, operation);
   const element = make("li", {}, name, make("span"), make("div", { class: "timing" }), button);
   button.onclick = () => cancel(element, request);
   return { key: keyOf(request), element, request, heldUntil: 0 };

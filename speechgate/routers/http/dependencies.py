@@ -1,5 +1,6 @@
 """The FastAPI dependencies through which routes get the core's objects."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import Depends
@@ -10,7 +11,7 @@ from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.budget import Hold
-from speechgate.core.requests.keys import Keys
+from speechgate.core.requests.keys import Keys, caller
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record
 
@@ -33,6 +34,15 @@ async def _memory(connection: HTTPConnection) -> Any:
     return connection.scope["memory"]
 
 
+async def _require_admin() -> None:
+    caller().require_admin()
+
+
+Broadcast = Callable[..., Awaitable[dict[str, Any]]]
+"""Calls the named method of `Monitor` in every replica, and returns the results by replica name."""
+
+ADMIN_ONLY = Depends(_require_admin)
+BroadcastDep = Annotated[Broadcast, from_app("broadcast")]
 GatewayDep = Annotated[Gateway, from_app("gateway")]
 CatalogDep = Annotated[Catalog, from_app("catalog")]
 HealthDep = Annotated[Health, from_app("health")]

@@ -4,7 +4,9 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from speechgate.core.models import ModelTask, NamedModel, find
+from speechgate.core.allowed import allowed, find_allowed
+from speechgate.core.models import ModelTask, NamedModel
+from speechgate.core.requests.keys import caller
 from speechgate.core.tts.synthesizer import Synthesizer
 from speechgate.routers.http.dependencies import CatalogDep
 
@@ -13,27 +15,35 @@ router = APIRouter(tags=["Models"])
 
 @router.get("/v1/models")
 async def list_models(catalog: CatalogDep) -> dict[str, Any]:
-    """The loaded models, each with the device and precision that it really runs in."""
-    return {"object": "list", "data": [_describe(model) for model in await catalog.listing()]}
+    """The models that your key may use, each with the device and precision that it runs in."""
+    models = allowed(caller(), await catalog.listing())
+    return {"object": "list", "data": [_describe(model) for model in models]}
 
 
 @router.get("/v1/models/{name:path}")
 async def get_model(name: str, catalog: CatalogDep) -> dict[str, Any]:
     """The model that answers to a name or an alias."""
-    return _describe(find(await catalog.listing(), name, *ModelTask))
+    return _describe(find_allowed(caller(), await catalog.listing(), name, *ModelTask))
 
 
 @router.get("/v1/audio/models")
 async def list_speech_models(catalog: CatalogDep) -> dict[str, Any]:
     """The models that speak."""
-    return {"models": [_describe(model) for model in catalog.models(ModelTask.TTS)]}
+    models = allowed(caller(), catalog.models(ModelTask.TTS))
+    return {"models": [_describe(model) for model in models]}
 
 
 @router.get("/v1/audio/voices")
 async def list_voices(catalog: CatalogDep, model: str | None = None) -> dict[str, Any]:
     """The loaded voices and the configured aliases, of every speech model or of one."""
-    voices = catalog.voices(model)
-    return {"voices": [{"id": voice.name, **voice._asdict()} for voice in voices]}
+    key, loaded = caller(), catalog.models(ModelTask.TTS)
+    voices: dict[str, dict[str, str]] = {}
+    for each in (
+        [find_allowed(key, loaded, model, ModelTask.TTS)] if model else allowed(key, loaded)
+    ):
+        for voice in catalog.voices(each.name):
+            voices.setdefault(voice.name, {"id": voice.name, **voice._asdict()})
+    return {"voices": [*voices.values()]}
 
 
 def _describe(model: NamedModel[Any]) -> dict[str, Any]:

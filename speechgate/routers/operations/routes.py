@@ -1,25 +1,21 @@
-"""Routes for health probes, metrics, and listing or cancelling requests."""
+"""Routes for health probes, metrics, usage, and listing or cancelling requests."""
 
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from collections import Counter, defaultdict
+from typing import Any
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from speechgate import __version__
+from speechgate.core.allowed import allowed
 from speechgate.core.errors import NotFoundError, quoted
+from speechgate.core.requests.keys import caller
 from speechgate.core.requests.metrics import render
-from speechgate.routers.http.dependencies import HealthDep, from_app
+from speechgate.routers.http.dependencies import ADMIN_ONLY, BroadcastDep, CatalogDep, HealthDep
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.operations import schemas
 
 router = APIRouter(tags=["Operations"])
-
-Broadcast = Callable[..., Awaitable[dict[str, Any]]]
-"""Calls the named method of `Monitor` in every replica, and returns the results by replica name."""
-
-
-BroadcastDep = Annotated[Broadcast, from_app("broadcast")]
 
 
 @router.head("/health", include_in_schema=False)
@@ -46,27 +42,53 @@ async def status(state: HealthDep) -> dict[str, str]:
     return {"status": "ready", "version": f"speechgate {__version__}"}
 
 
-@router.get("/metrics", response_class=Response, responses=ok_response(None, "text/plain"))
+@router.get(
+    "/metrics",
+    dependencies=[ADMIN_ONLY],
+    response_class=Response,
+    responses=ok_response(None, "text/plain"),
+)
 async def metrics(broadcast: BroadcastDep) -> Response:
-    """Prometheus metrics."""
+    """Prometheus metrics. They need an admin key."""
     return Response(render(await broadcast("collect_metrics")), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
+@router.get("/v1/usage")
+async def usage(broadcast: BroadcastDep) -> schemas.Usage:
+    """What your key has used of each model since start-up. An admin key sees every key."""
+    totals = defaultdict[tuple[str, str], Counter[str]](Counter)
+    for replica in (await broadcast("usage", caller().scope)).values():
+        for pair, amounts in replica.items():
+            totals[pair].update(amounts)
+    rows = [{"key": key, "model": model, **totals[key, model]} for key, model in sorted(totals)]
+    return schemas.Usage.model_validate({"data": rows})
+
+
 @router.get("/v1/requests", response_model_exclude_unset=True)
-async def list_requests(broadcast: BroadcastDep) -> schemas.Requests:
-    """The open requests, the last ones to finish, and each model's queue. Newest come first."""
+async def list_requests(broadcast: BroadcastDep, catalog: CatalogDep) -> schemas.Requests:
+    """The open requests, the last ones to finish, and each model's queue. Newest come first.
+
+    Only an admin key sees other keys' requests.
+    """
+    key = caller()
     lists: dict[str, list[dict[str, Any]]] = {"active": [], "recent": [], "queues": []}
-    for replica, snapshot in (await broadcast("snapshot")).items():
+    for replica, snapshot in (await broadcast("snapshot", key.scope)).items():
         for name, entries in snapshot.items():
             lists[name] += [each | {"replica": replica} if replica else each for each in entries]
     for name in ("active", "recent"):
         lists[name].sort(key=lambda each: -each["created"])
+    if not key.admin:
+        names = {model.name for model in allowed(key, [*catalog])}
+        lists["queues"] = [each for each in lists["queues"] if each["model"] in names]
     return schemas.Requests.model_validate(lists)
 
 
 @router.delete("/v1/requests/{id}")
 async def cancel_request(id: str, broadcast: BroadcastDep) -> schemas.Cancelled:
-    """Cancel an open request, by its x-request-id. Its caller gets a 499."""
-    if not any((await broadcast("cancel", id)).values()):
+    """Cancel an open request, by its x-request-id. Its caller gets a 499.
+
+    Only an admin key finds other keys' requests.
+    """
+    if not any((await broadcast("cancel", id, caller().scope)).values()):
         raise NotFoundError(f"No open request has the id {quoted(id)}. It may have finished.")
     return schemas.Cancelled(id=id, cancelled=True)

@@ -1,4 +1,4 @@
-"""The replies of the routes that list and cancel requests."""
+"""The replies of the routes that list and cancel requests, and report usage."""
 
 from typing import Literal
 
@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 class RequestSummary(BaseModel):
     id: str
+    key: str
     operation: str
     model: str | None
     state: Literal["receiving", "queued", "running", "waiting", "done"]
@@ -36,6 +37,19 @@ class Requests(BaseModel):
     active: list[RequestSummary]
     recent: list[RequestSummary]
     queues: list[Queue]
+
+
+class ModelUsage(BaseModel):
+    key: str
+    model: str
+    requests: int = 0
+    audio_seconds: float = 0.0
+    characters: int = 0
+    tokens: int = 0
+
+
+class Usage(BaseModel):
+    data: list[ModelUsage]
 
 
 class Cancelled(BaseModel):

@@ -9,10 +9,11 @@ from tritonclient.grpc import service_pb2 as messages
 
 from speechgate import __version__
 from speechgate.core import errors
+from speechgate.core.concurrency import race
 from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
-from speechgate.core.requests.keys import Keys
+from speechgate.core.requests.keys import Key, Keys, acting_as
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record, request_id
 from speechgate.core.stt.recognizer import RecognitionOptions
@@ -25,6 +26,7 @@ _DEFAULT_MODEL_NAMES = {"whisper", "whisper_bls", "whisper_bls_async", "infer_bl
 _STATUS_CODES: dict[type[Exception], grpc.StatusCode] = {
     errors.InvalidRequestError: grpc.StatusCode.INVALID_ARGUMENT,
     errors.UnauthorizedError: grpc.StatusCode.UNAUTHENTICATED,
+    errors.ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
     errors.ModelNotFoundError: grpc.StatusCode.NOT_FOUND,
     errors.TooLargeError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.OverloadedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -60,7 +62,7 @@ class Service:
         unary_methods = {
             "ServerLive": lambda *_: {"live": _succeeds(self._health.require_healthy)},
             "ServerReady": lambda *_: {"ready": _succeeds(self._health.require_ready)},
-            "ModelReady": lambda request, _: {"ready": _succeeds(lambda: self.check(request))},
+            "ModelReady": self.model_ready,
             "ServerMetadata": self.server_metadata,
             "ModelMetadata": self.model_metadata,
         }
@@ -77,22 +79,28 @@ class Service:
             ],
         )
 
-    def check(self, request: Any) -> None:
+    def _key(self, context: Context, optional: bool = False) -> Key:
+        return self._keys.check(_header(context, "authorization"), optional)
+
+    def _check_model(self, request: Any, key: Key) -> None:
         self._health.require_ready()
-        self._gateway.check_transcription(
-            _model(request.name, request.version), RecognitionOptions()
-        )
+        with acting_as(key):
+            self._gateway.check_transcription(
+                _model(request.name, request.version), RecognitionOptions()
+            )
+
+    def model_ready(self, request: Any, context: Context) -> dict[str, Any]:
+        key = self._key(context, optional=True)
+        return {"ready": _succeeds(lambda: self._check_model(request, key))}
 
     def server_metadata(self, request: Any, context: Context) -> dict[str, Any]:
-        if not self._open_listings:
-            self._keys.check(_header(context, "authorization"))
+        self._key(context, self._open_listings)
         return {"name": "speechgate", "version": __version__}
 
     def model_metadata(self, request: Any, context: Context) -> dict[str, Any]:
-        platform = self.server_metadata(request, context)["name"]
-        self.check(request)
+        self._check_model(request, self._key(context, self._open_listings))
         inputs = [{"name": n, "datatype": d, "shape": s} for n, (d, s) in tensors.INPUTS.items()]
-        metadata_fields = {"name": request.name, "versions": ["1"], "platform": platform}
+        metadata_fields = {"name": request.name, "versions": ["1"], "platform": "speechgate"}
         return metadata_fields | {"inputs": inputs, "outputs": [tensors.OUTPUT]}
 
     async def infer(self, _: Any, context: Context) -> Any:
@@ -117,10 +125,13 @@ class Service:
         stream_record = _record(context)
         async with _abort_on_error(context, stream_record.id):
             with self._admission.refusals(stream_record):
-                self._keys.check(_header(context, "authorization"))
+                key = self._key(context)
             with self._admission.connection():
-                while (message := Message(await context.read())).arrived:
-                    await self._serve_stream_request(message, context)
+                await race(self._serve_stream(context), key.raise_when_revoked())
+
+    async def _serve_stream(self, context: Context) -> None:
+        while (message := Message(await context.read())).arrived:
+            await self._serve_stream_request(message, context)
 
     async def _serve_stream_request(self, message: Message, context: Context) -> None:
         async def write(**fields: Any) -> None:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from speechgate.core.engine import Engine, Step
+from speechgate.core.requests.keys import NO_KEY
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.estimates import BATCH_SECONDS, DRAFT_SECONDS
 from speechgate.core.scheduling.fairness import FairQueue
@@ -32,8 +33,8 @@ class Device:
         self.policy, self.engine = Policy(1), Idle()
         self.now, self.waiting, self.served = 0.0, [], Counter()
 
-    def add(self, step, audio_seconds=0.0, jobs=1, needed_by=math.inf):
-        record = Record("test", audio_seconds=audio_seconds)
+    def add(self, step, audio_seconds=0.0, jobs=1, needed_by=math.inf, key=NO_KEY):
+        record = Record("test", key=key, audio_seconds=audio_seconds)
         for _ in range(jobs):
             task = Task(self.engine, None, record, None, None, needed_by, step=step)
             task.queued = self.now

@@ -90,3 +90,12 @@ def test_the_api_page_renders_and_sends_requests_without_the_internet(tab, keyed
     expect(tab.locator(".errors-wrapper")).to_have_count(0)
     if folder := os.environ.get("SPEECHGATE_SCREENSHOTS"):
         tab.screenshot(path=f"{folder}/docs.png", full_page=True)
+
+
+def test_the_usage_card_follows_the_servers_totals(page, keyed):
+    keyed.http.post("/v1/embeddings", json={"input": "word"}, headers=AUTHORIZED)
+    usage = keyed.http.get("/v1/usage", headers=AUTHORIZED).json()["data"]
+    [used] = [each for each in usage if "all-MiniLM" in each["model"]]
+    cells = page.locator("#usage tr", has_text=used["model"]).locator("th, td")
+    amounts = [f"{used['requests']:,}", "0", "0", f"{used['tokens']:,}"]
+    expect(cells).to_have_text(["unnamed", used["model"], *amounts])

@@ -1,0 +1,26 @@
+// The usage card: what each key has used of each model.
+
+import { get, showCurl } from "./api.js";
+import { make, setStatus } from "./page.js";
+
+const PATH = "v1/usage";
+const UNITS = ["requests", "audio_seconds", "characters", "tokens"];
+
+const card = document.querySelector("#usage");
+let shown = null;
+
+function row(usage) {
+  const amount = (unit) => make("td", {}, usage[unit].toLocaleString(undefined, { maximumFractionDigits: 1 }));
+  const name = (text) => make("th", { scope: "row", dir: "auto" }, text);
+  return make("tr", {}, name(usage.key), name(usage.model), ...UNITS.map(amount));
+}
+
+export async function showUsage() {
+  const { data } = await get(PATH);
+  showCurl(card, PATH);
+  // Drawing the same rows again would clear the user's selection.
+  if (shown === JSON.stringify(data)) return;
+  shown = JSON.stringify(data);
+  card.querySelector("tbody").replaceChildren(...data.map(row));
+  setStatus(card, data.length ? "" : "Nothing has been used yet.");
+}

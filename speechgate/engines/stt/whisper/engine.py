@@ -95,6 +95,8 @@ class Whisper(Recognizer):
         self._beam_size = options.beam_size
         by_default = files.measured and not device.gpu
         self._short_windows = by_default if options.short_windows is None else options.short_windows
+        # On a CPU, padding each stretch to 30 s to detect its language would take too long.
+        self._short_detection = not device.gpu and files.runtime != "torch"
         self.lanes = 1 if files.runtime == "torch" else device.lanes
         self._runtime = runtime = self._open(files, device, options.batch_size)
         self._one_core = runtime
@@ -157,7 +159,8 @@ class Whisper(Recognizer):
 
     def _first_attempt(self, clip: Clip) -> Attempt:
         aligns = clip.options.timed or may_skip(clip)
-        return Attempt(clip, self._short_windows, self._beam_size, aligns)
+        short = self._short_windows or (clip.options.language_only and self._short_detection)
+        return Attempt(clip, short, self._beam_size, aligns)
 
     def _between_attempts(self, job: WhisperJob) -> list[Hypothesis] | None:
         """The CPU step: judge the attempt that has finished, and prepare the next."""

@@ -9,5 +9,5 @@ scrape_configs:
   - job_name: speechgate
     static_configs:
       - targets: ["speechgate:8000"]
-    # If the server requires a key and open_metrics is off, add:
+    # If the server requires a key and open_metrics is off, give an admin key:
     # authorization: {credentials_file: /run/secrets/speechgate-key}

@@ -17,7 +17,8 @@ from tests.support.server import wait_for
 pytestmark = pytest.mark.slow
 
 DEPLOY = ROOT / "deploy"
-PANELS = json.loads((DEPLOY / "grafana/dashboards/speechgate.json").read_text())["panels"]
+DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/speechgate.json").read_text())
+PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 
 
 def promtool(*arguments, input=None):
@@ -51,9 +52,11 @@ def test_every_dashboard_query_returns_data_under_load(server, spoken, tmp_path)
     empty = {target["expr"] for panel in PANELS for target in panel["targets"]}
 
     def has_data(query):
-        asked = {"query": query.replace("$__rate_interval", "30s")}
+        asked = {"query": re.sub(r"\$__(rate_interval|range)", "30s", query)}
         series = httpx.get(f"{url}/api/v1/query", params=asked).json()["data"]["result"]
-        return any(math.isfinite(float(each["value"][1])) for each in series)
+        values = [float(each["value"][1]) for each in series]
+        # Usage series start at zero, so only a larger value shows that they count.
+        return any(math.isfinite(each) and (each or "usage" not in query) for each in values)
 
     def all_have_data():
         every_task(server.http, spoken)

@@ -49,7 +49,7 @@ class Response:
     """
 
     def __init__(self, context: Context, options: ResponseOptions, items: Sequence[Item]) -> None:
-        self.options, self.record = options, Record(OPERATION, new_id("resp"))
+        self.options, self.record = options, Record(OPERATION, new_id("resp"), speculative=True)
         self.output: list[Item] = []
         self.message: Message | None = None
         self.outcome: Outcome | None = None
@@ -74,7 +74,7 @@ class Response:
 
     def release(self, turn_ended: float | None) -> None:
         """`turn_ended` is the end of the turn that this answers, by `time.monotonic`."""
-        self._turn_ended = turn_ended
+        self._turn_ended, self.record.speculative = turn_ended, False
         self._released.set()
         self._observer.response_started(self)
         if self._withheld:

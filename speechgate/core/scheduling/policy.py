@@ -115,7 +115,7 @@ class Policy:
         parts = {task: per_cost * task.step.cost for task in batch.tasks}
         backlogs = _by_key(waiting)
         # Every key that waits is charged, if only with nothing, so that the others' lead counts.
-        charges = dict[Hashable, float].fromkeys(backlogs, 0.0)
+        charges: dict[Hashable, float] = dict.fromkeys(backlogs, 0.0)
         # A key that only joined the batch pays no more than the key whose turn it was.
         most = sum(part for task, part in parts.items() if task.key is head.key)
         for key, tasks in served.items():

@@ -87,10 +87,6 @@ class Scheduler:
         finally:
             cancel_all(pending)
 
-    def requests(self, engine: Engine[Any, Any]) -> int:
-        """How many requests have a job for this engine."""
-        return len({task.record for task in self._tasks.values() if task.engine is engine})
-
     def share(self, engine: Engine[Any, Any], record: Record) -> float:
         """A request's part of an engine: keys get equal parts, which their requests split."""
         records = {record, *(task.record for task in self._tasks.values() if task.engine is engine)}

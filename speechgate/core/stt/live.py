@@ -87,7 +87,7 @@ class LiveTranscription:
             raise InvalidRequestError(f"The turn {error}") from error
         finally:
             self._drop_draft()
-            record.input_ended = turn.ended_at
+            record.input_ended, record.audio_seconds = turn.ended_at, turn.seconds
         if turn.cleared:
             raise StoppedError("The turn was cleared.")
 

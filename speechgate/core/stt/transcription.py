@@ -146,13 +146,13 @@ class Transcription:
     def _max_in_flight(self) -> int:
         """How many windows may be submitted at once. Reading the file pauses at this limit.
 
-        The engine's requests share two batches' worth. Results are taken in order, so the second
-        batch's worth keeps the engine full while a slow window holds up the rest.
+        Keys, and then their requests, share two batches' worth. Results are taken in order, so the
+        second batch's worth keeps the engine full while a slow window holds up the rest.
         """
         scheduler, engine = self._router.reader.scheduler, self._router.reader.engine
         if engine.device == "cpu" and not self._has_text:
             return 1  # a CPU batch is much slower than one window, and would delay the first text
-        return max(2, 2 * engine.batch_size // max(1, scheduler.requests(engine)))
+        return max(2, int(2 * engine.batch_size * scheduler.share(engine, self._record)))
 
     async def _read(self) -> None:
         """Read on. Reading past the end of a track starts the next, for a track with no words."""

@@ -26,6 +26,8 @@ class Turn:
     end: float | None = None
     ended_at: float | None = None
     """When the turn ended by `time.monotonic`. `start` and `end` are positions in the audio."""
+    seconds: float = 0.0
+    """The length of the audio so far, with its pauses."""
     cleared: bool = False
     id: str = field(default_factory=lambda: new_id("item"))
     phrases: deque[Window] = field(default_factory=deque)
@@ -135,6 +137,7 @@ class TurnDetector:
         """Give the open turn, if there is one, the audio of its unfinished phrase."""
         if turn := self.turn:
             turn.growing, turn.paused = self._endpointer.growing, self._endpointer.paused
+            turn.seconds = self._endpointer.seconds - turn.start
             turn.changed.set()
         return turn
 
@@ -145,5 +148,6 @@ class TurnDetector:
         turn, self.turn, self._committed = self.turn, None, end
         assert turn
         turn.end, turn.ended_at, turn.growing = end, time.monotonic(), None
+        turn.seconds = end - turn.start
         turn.changed.set()
         return turn

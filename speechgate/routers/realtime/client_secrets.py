@@ -15,9 +15,9 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from speechgate.core.errors import InvalidRequestError, UnauthorizedError
-from speechgate.core.requests.keys import Keys, bearer_token
+from speechgate.core.requests.keys import Key, Keys, bearer_token, caller
 from speechgate.core.requests.record import new_id
-from speechgate.routers.http.dependencies import GatewayDep, KeysDep
+from speechgate.routers.http.dependencies import BroadcastDep, GatewayDep, KeysDep
 from speechgate.routers.http.json_body import JsonBody, JsonRoute, validated
 from speechgate.routers.realtime.client_events import Update
 from speechgate.routers.realtime.config import Config
@@ -54,7 +54,7 @@ class _Carried(JsonBody):
 
 @router.post("/v1/realtime/client_secrets")
 async def client_secret(
-    body: SecretBody, request: Request, gateway: GatewayDep, keys: KeysDep
+    body: SecretBody, request: Request, gateway: GatewayDep, keys: KeysDep, broadcast: BroadcastDep
 ) -> ClientSecret:
     """Make a short-lived credential that opens `/v1/realtime` with these settings."""
     session = {"type": "realtime"} | body.session
@@ -62,20 +62,22 @@ async def client_secret(
     signed = f"ek_{_pack(session)}.{expires_at}"
     described = await Config().updated(_update(session)).described(gateway, new_id("sess"))
     signature = keys.sign(request.headers.get("authorization", ""), signed)
+    if (key := caller()).hashed:  # the session may open on a replica that has never seen the key
+        await broadcast("learn_signer", key.digest, key.signer)
     return ClientSecret(value=f"{signed}.{signature}", expires_at=expires_at, session=described)
 
 
-def session_of(keys: Keys, authorization: str) -> Update | None:
-    """Return the settings in a client secret, or None if the credential is not one."""
+def authenticate(keys: Keys, authorization: str) -> tuple[Key, Update | None]:
+    """The key that a caller acts as, and the settings in its client secret if it sent one."""
     if not (secret := _SECRET.fullmatch(bearer_token(authorization))):
-        return None
-    if not keys.verify(secret["signed"], secret["signature"]):
+        return keys.check(authorization), None
+    if not (key := keys.verify(secret["signed"], secret["signature"])):
         raise UnauthorizedError(
             "The client secret was changed, or the key that made it is not one of this server's."
         )
     if time.time() >= int(secret["expiry"]):
         raise UnauthorizedError("The client secret has expired. Ask for a new one.")
-    return _update(_unpack(secret["session"]))
+    return key, _update(_unpack(secret["session"]))
 
 
 def _update(session: Any) -> Update:

@@ -1,5 +1,6 @@
 """Accepts a Realtime WebSocket, after checking its origin, API key and model."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Annotated
 from urllib.parse import unquote
@@ -7,6 +8,7 @@ from urllib.parse import unquote
 from fastapi import APIRouter, WebSocket
 
 from speechgate.core.errors import ForbiddenError, GatewayError, quoted
+from speechgate.core.requests.keys import acting_as
 from speechgate.core.requests.record import Record
 from speechgate.routers.http.dependencies import (
     AdmissionDep,
@@ -17,7 +19,7 @@ from speechgate.routers.http.dependencies import (
     from_app,
 )
 from speechgate.routers.http.errors import error_response
-from speechgate.routers.realtime.client_secrets import session_of
+from speechgate.routers.realtime.client_secrets import authenticate
 from speechgate.routers.realtime.config import OPERATION, Config
 from speechgate.routers.realtime.session import CLOSE_POLICY, Session
 
@@ -38,10 +40,10 @@ async def realtime(
 ) -> None:
     query, authorization = socket.query_params, _authorization(socket)
     try:
-        with admission.refusals(Record(OPERATION)):
+        with admission.refusals(record := Record(OPERATION)), ExitStack() as stack:
             _check_origin(socket, origins)
-            if not (carried := session_of(keys, authorization)):
-                keys.check(authorization)
+            record.key, carried = authenticate(keys, authorization)
+            stack.enter_context(acting_as(record.key))
             health.require_ready()
             config = await Config.from_url(gateway, query.get("model"), query.get("intent"))
             if carried:  # a client secret's settings win over the URL's

@@ -14,6 +14,7 @@ from speechgate.core.conversation.items import Message
 from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
+from speechgate.core.requests.keys import caller
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record, new_id
 from speechgate.core.requests.registry import log_fault
@@ -77,6 +78,7 @@ class Session:
         self._outbox.send(event, session=described)
 
     async def run(self) -> None:
+        reason = ""
         try:
             with (
                 self._admission.connection_spool(record := Record(OPERATION, self._id)),
@@ -88,10 +90,13 @@ class Session:
                         self._handle_events(backlog),
                         self._transcriber.run(),
                         self._outbox.run(),
+                        caller().raise_when_revoked(),
                     )
             code = CLOSE_RESTARTING
         except ConnectionAbortedError:
             return
+        except errors.UnauthorizedError as error:
+            code, reason = CLOSE_POLICY, str(error)
         except errors.StalledError:
             code = CLOSE_POLICY
         except Exception as error:
@@ -99,7 +104,7 @@ class Session:
             code = CLOSE_FAULT
         # The client may already have disconnected.
         with suppress(WebSocketDisconnect, TimeoutError, RuntimeError):
-            await asyncio.wait_for(self._socket.close(code), 1)
+            await asyncio.wait_for(self._socket.close(code, reason), 1)
 
     async def _read_frames(self, backlog: Backlog) -> None:
         while (message := await self._socket.receive())["type"] != "websocket.disconnect":

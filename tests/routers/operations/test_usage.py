@@ -4,6 +4,7 @@ import base64
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import tritonclient.grpc as triton
 from prometheus_client import CollectorRegistry
@@ -61,7 +62,6 @@ def adds(http, key="sales", **models):
     [
         ("transcriptions", {}),
         ("transcriptions", {"stream": "true"}),
-        ("transcriptions", {"response_format": "diarized_json"}),
         ("alignments", {"text": "Words."}),
     ],
 )
@@ -69,6 +69,16 @@ def test_a_file_counts_once_with_its_length(rig, spoken, seconds, path, fields):
     with adds(rig.http, heard={"requests": 1, "audio_seconds": seconds}):
         reply = rig.http.post(f"/v1/audio/{path}", files={"file": spoken}, data=fields, **AS_SALES)
         assert reply.status_code == 200, reply.text
+
+
+def test_a_call_with_a_speaker_on_each_channel_counts_its_length_once(rig, spoken, seconds):
+    call = wav(np.kron(np.eye(2), samples_of(spoken)[:, None]))
+    with adds(rig.http, heard={"requests": 1, "audio_seconds": 2 * seconds}):
+        fields = {"response_format": "diarized_json"}
+        reply = rig.http.post(
+            "/v1/audio/transcriptions", files={"file": call}, data=fields, **AS_SALES
+        )
+    assert len({each["speaker"] for each in reply.json()["segments"]}) == 2
 
 
 def test_grpc_counts_each_request(rig, spoken, seconds):

@@ -12,9 +12,9 @@ from openai.types.realtime import ClientSecretCreateResponse
 from websockets.exceptions import InvalidStatus
 
 from speechgate.core.errors import UnauthorizedError
-from speechgate.core.requests.keys import Keys
+from speechgate.core.requests.keys import Key, Keys
 from speechgate.routers.realtime import client_secrets
-from speechgate.routers.realtime.client_secrets import session_of
+from speechgate.routers.realtime.client_secrets import authenticate
 from tests.support.helpers import error_of
 from tests.support.live import session
 from tests.support.rig import SPEECH, BlockingRecognizer, rigged
@@ -86,7 +86,7 @@ def test_a_secret_expires(rig, monkeypatch):
 @pytest.mark.parametrize("keys", [["other"], []])
 def test_a_secret_ends_with_the_key_that_made_it(rig, keys):
     with pytest.raises(UnauthorizedError, match="key that made it"):
-        session_of(Keys(keys), f"Bearer {make(rig)}")
+        authenticate(Keys(map(Key.of, keys)), f"Bearer {make(rig)}")
 
 
 def test_no_part_of_a_secret_can_be_changed(rig):
@@ -95,15 +95,15 @@ def test_no_part_of_a_secret_can_be_changed(rig):
         parts = ours.split(".")
         parts[index] = part
         with pytest.raises(UnauthorizedError, match="changed"):
-            session_of(rig.core.keys, f"Bearer {'.'.join(parts)}")
+            authenticate(rig.core.keys, f"Bearer {'.'.join(parts)}")
 
 
 def test_a_server_without_keys_makes_secrets_that_only_such_servers_accept(client, rig):
     bearer = f"Bearer {client.realtime.client_secrets.create(session=DICTATION).value}"
-    assert session_of(Keys([]), bearer).type == "transcription"
-    assert session_of(Keys([]), "Bearer ek_unused") is None
+    assert authenticate(Keys([]), bearer)[1].type == "transcription"
+    assert authenticate(Keys([]), "Bearer ek_unused")[1] is None
     with pytest.raises(UnauthorizedError):
-        session_of(rig.core.keys, bearer)
+        authenticate(rig.core.keys, bearer)
 
 
 @pytest.mark.parametrize("data", [b"not JSON", b"[" * 10**5, b" " * 10**6 + b"{}"], ids=len)
@@ -111,7 +111,7 @@ def test_a_server_without_keys_refuses_a_home_made_secret_that_it_cannot_read(da
     packed = base64.urlsafe_b64encode(zlib.compress(data)).decode().rstrip("=")
     signed, keys = f"ek_{packed}.{int(time.time()) + 600}", Keys([])
     with pytest.raises(UnauthorizedError, match="cannot be read"):
-        session_of(keys, f"Bearer {signed}.{keys.sign('', signed)}")
+        authenticate(keys, f"Bearer {signed}.{keys.sign('', signed)}")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,20 +14,26 @@ import httpx
 import psutil
 import pytest
 import yaml
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.support.helpers import error_of
 from tests.support.live import COMPLETED, pcm, session
 from tests.support.outside import ROOT, free_port, running
+from tests.support.reloading import write_config
 from tests.support.server import environment, wait_for
+from tests.support.teams import bearer, secret_of
 
 pytestmark = pytest.mark.slow
 
 SPEECH = "/v1/audio/speech"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(tmp_path_factory):
+    settings = write_config(tmp_path_factory.mktemp("ray") / "speechgate.toml", api_keys=["old"])
+    with settings.open("a") as file:
+        file.write(f'[[keys]]\nname = "sales"\nkey_sha256 = "{sha256(b"sk-sales").hexdigest()}"\n')
     config, port = yaml.safe_load((ROOT / "deploy/ray.yaml").read_text()), free_port()
     config["http_options"]["port"] = port
     [application] = config["applications"]
@@ -37,6 +44,7 @@ def cluster():
         "SPEECHGATE_TTS": "en_US-john-medium",
         "SPEECHGATE_RERANK": "none",
         "SPEECHGATE_API_KEY": "secret",
+        "SPEECHGATE_CONFIG": str(settings),
     }
     url, key = f"http://127.0.0.1:{port}", {"authorization": "Bearer secret"}
     with tempfile.TemporaryDirectory() as folder:  # short, since Ray puts sockets in it
@@ -49,7 +57,9 @@ def cluster():
             httpx.Client(base_url=url, headers=key, timeout=120) as http,
         ):
             wait_for(lambda: len(replicas(http)) == 2, 300, every=0.5)
-            yield SimpleNamespace(http=http, url=url, process=psutil.Process(process.pid))
+            yield SimpleNamespace(
+                http=http, url=url, process=psutil.Process(process.pid), settings=settings
+            )
 
 
 def replicas(http):
@@ -126,6 +136,42 @@ def test_a_stream_arrives_early_is_seen_from_any_replica_and_can_be_cancelled(cl
     with http.stream("POST", SPEECH, json=body) as reply:
         assert next(reply.iter_bytes())
     wait_for(lambda: not http.get("/v1/requests").json()["active"], every=0.2)
+
+
+def test_a_hashed_keys_secret_opens_on_any_replica_and_its_usage_is_summed(cluster):
+    http, secret = cluster.http, secret_of(cluster, "sk-sales")
+    for _ in range(8):
+        with session(cluster.url, "", secret) as live:
+            live.until("session.created")
+    for _ in range(12):
+        http.post(SPEECH, json={"input": "One."}, headers=bearer("sk-sales"))
+    [usage] = http.get("/v1/usage", headers=bearer("sk-sales")).json()["data"]
+    assert (usage["key"], usage["requests"], usage["characters"]) == ("sales", 12, 48)
+
+
+def test_a_reload_reaches_both_replicas_or_neither(cluster):
+    def statuses(key):
+        with ThreadPoolExecutor(8) as pool:  # Ray spreads calls that overlap
+            calls = [pool.submit(http.get, "/v1/models", headers=bearer(key)) for _ in range(32)]
+        return {each.result().status_code for each in calls}
+
+    http = cluster.http
+    write_config(cluster.settings, api_keys=["new"], max_inputs=0)
+    assert "max_inputs" in error_of(http.post("/v1/reload"), 400)["message"]
+    assert (statuses("old"), statuses("new")) == ({200}, {401})
+
+    write_config(cluster.settings, api_keys=["new"], embedding="none")
+    with session(cluster.url, key="old") as live:
+        assert http.post("/v1/reload").json()["unloaded"] == [EMBEDDER]
+        with pytest.raises(ConnectionClosed):
+            while True:
+                live.next()
+    assert (statuses("old"), statuses("new")) == ({401}, {200})
+
+    write_config(cluster.settings)
+    assert http.post("/v1/reload").json()["loaded"] == [EMBEDDER]
+    queues = http.get("/v1/requests").json()["queues"]
+    assert {each["replica"] for each in queues if each["model"] == EMBEDDER} == replicas(http)
 
 
 def test_when_a_replica_is_killed_under_load_later_requests_succeed_and_it_returns(cluster):

@@ -1,0 +1,145 @@
+"""Reloading, around stand-in engines."""
+
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+
+from speechgate.app.serving import release
+from speechgate.core.errors import StartupError
+from speechgate.core.models import ModelTask
+from tests.support.helpers import error_of
+from tests.support.live import session
+from tests.support.llm import scripted_llm
+from tests.support.rig import SPEECH, BlockingRecognizer, BlockingSynthesizer, rigged
+from tests.support.server import wait_for
+from tests.support.teams import bearer
+
+RELOAD = "/v1/reload"
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    monkeypatch.setattr(release, "freeze_heap", lambda: None)  # slow in a process of many tests
+    with rigged(recognizer := BlockingRecognizer(), api_keys=["old"]) as running:
+        recognizer.gate.set()
+        running.engine.gate.set()
+        yield running
+
+
+def status_with(rig, key):
+    return rig.http.get("/v1/models", headers=bearer(key)).status_code
+
+
+def offer(rig, name):
+    """Have the next reload replace the models with a synthesizer, and refer to that weakly."""
+    engines = [BlockingSynthesizer()]
+
+    def reload(catalog, settings):
+        (draft := catalog.draft()).add(ModelTask.TTS, name, [], engines.pop())
+        return draft
+
+    rig.loader.reload = reload
+    return weakref.ref(engines[0])
+
+
+def test_dictionaries_aliases_and_limits_change(rig, spoken):
+    rig.settings |= {
+        "pronunciations": {"SQL": "sequel"},
+        "replacements": {"words": "verbs"},
+        "voice_aliases": {"narrator": "only"},
+        "max_speech_characters": 10,
+    }
+    assert rig.http.post(RELOAD).json() == {"loaded": [], "unloaded": [], "restart_required": []}
+    assert rig.http.post(SPEECH, json={"input": "SQL.", "voice": "narrator"}).is_success
+    assert rig.engine.said == ["sequel."]
+    assert "narrator" in rig.http.get("/v1/audio/voices").text
+    assert "max_speech_characters" in rig.http.post(SPEECH, json={"input": "a" * 11}).text
+    assert "verbs" in rig.http.post("/v1/audio/transcriptions", files={"file": spoken}).text.lower()
+
+
+def test_only_a_revoked_keys_session_ends_and_a_new_port_is_named(rig):
+    with session(rig.url, key="old") as revoked, session(rig.url) as kept:
+        rig.settings |= {"api_keys": ["new"], "port": 1}
+        for _ in range(2):
+            assert rig.http.post(RELOAD).json()["restart_required"] == ["port"]
+        with pytest.raises(ConnectionClosed):
+            while True:
+                revoked.next()
+        kept.send("input_audio_buffer.clear")
+        assert kept.until("input_audio_buffer.cleared")
+    assert (status_with(rig, "old"), status_with(rig, "new")) == (401, 200)
+
+
+def test_a_failure_changes_nothing_and_says_why(rig, tmp_path):
+    def fail(catalog, settings):
+        raise StartupError("Cannot load the model.")
+
+    rig.loader.reload, usual = fail, rig.settings | {"api_keys": ["new"]}
+    for changes, cause in (
+        ({}, "Cannot load the model"),
+        ({"api_key_file": str(tmp_path / "absent")}, "Cannot read"),
+        ({"api_key": None, "api_keys": []}, "No API key would be left"),
+        ({"tls_cert": "alone.crt"}, "--tls-key"),
+    ):
+        rig.settings.clear()
+        rig.settings |= usual | changes
+        error = error_of(rig.http.post(RELOAD), 400)
+        assert error["code"] == "reload_failed" and cause in error["message"]
+        assert (status_with(rig, "old"), status_with(rig, "new")) == (200, 401)
+
+
+def test_an_open_request_finishes_on_the_old_engine_which_is_then_freed(rig):
+    old = offer(rig, "old")
+    rig.http.post(RELOAD).raise_for_status()
+    with ThreadPoolExecutor() as pool:
+        early = pool.submit(rig.http.post, SPEECH, json={"input": "One. Two."})
+        wait_for(lambda: old().said)
+        new = offer(rig, "new")
+        changes = rig.http.post(RELOAD).json()
+        assert (changes["loaded"], changes["unloaded"]) == (["new"], ["old"])
+        for each in (old, new):
+            each().gate.set()
+        assert early.result().is_success
+    assert rig.http.post(SPEECH, json={"input": "Three."}).is_success
+    assert new().said == ["Three."]
+    wait_for(lambda: old() is None)
+    assert 'queue_depth{model="old"}' not in rig.http.get("/metrics").text
+
+
+def test_signals_during_start_up_or_a_reload_cause_one_more_after_it(rig):
+    gate, seen = threading.Event(), []
+
+    def reload(catalog, settings):
+        seen.append(settings.max_inputs)
+        assert gate.wait(30)
+        return catalog
+
+    rig.loader.reload, rig.core.catalog.loaded = reload, False
+    rig.settings["max_inputs"] = 1
+    rig.server.handle_hangup(1, None)
+    assert error_of(rig.http.post(RELOAD), 503)["code"] == "not_ready"
+    rig.core.catalog.loaded = True
+    wait_for(lambda: seen)
+    for rig.settings["max_inputs"] in (2, 3):
+        rig.server.handle_hangup(1, None)
+    assert rig.http.get("/ready").is_success
+    gate.set()
+    wait_for(lambda: rig.core.limits.max_inputs == 3)
+    assert seen == [1, 3]
+
+
+def test_a_chat_server_is_added_kept_and_closed(rig):
+    with scripted_llm() as llm:
+        rig.settings["chat"] = llm.url
+        rig.http.post(RELOAD).raise_for_status()
+        assert "scripted" in rig.http.get("/v1/models").text
+        [upstream] = rig.core.chat_models.upstreams
+        rig.http.post(RELOAD).raise_for_status()
+        assert rig.core.chat_models.upstreams[0] is upstream
+        del rig.settings["chat"]
+        rig.http.post(RELOAD).raise_for_status()
+        assert "scripted" not in rig.http.get("/v1/models").text
+        wait_for(lambda: upstream.server._http.is_closed)

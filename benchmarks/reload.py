@@ -45,7 +45,8 @@ def main() -> None:
                 began = time.perf_counter()
                 swap(server, path, number, stt=arguments.models[number % 2], **OTHERS)
                 seconds.append(time.perf_counter() - began)
-            wait_for(lambda: server.log.count("Freed the replaced") == arguments.reloads)
+                # Otherwise the next reload would take the old engine back and load nothing.
+                wait_for(lambda: server.log.count("Freed the replaced") == len(seconds), 300, 0.1)
             after = resident_mb(server)
     for name in sorted({name for name, _ in tally}):
         print(f"{name}: {tally[name, True]} right, {tally[name, False]} failed")

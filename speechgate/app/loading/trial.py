@@ -38,7 +38,7 @@ def try_loading(model: PlannedModel, log_format: str) -> None:
             [sys.executable, "-P", "-m", __name__, log_format, failure.name],
             stdin=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the server alone
+            process_group=0,  # Ctrl-C is for the server alone
         ) as child,
     ):
         assert child.stdin

@@ -24,7 +24,7 @@ _POLL_SECONDS, _MAX_PAUSE_SECONDS = 0.1, 60
 
 async def free_engines(core: Core, engines: WeakSet[Model[Any, Any]]) -> None:
     """Collect garbage until the engines have gone, as they may be in cycles that are frozen."""
-    names, pause = {each.name for each in engines}, 10 * _POLL_SECONDS
+    names, pause = {each.name for each in engines}, 1.0
     users = [
         record
         for record in core.registry.active
@@ -33,12 +33,12 @@ async def free_engines(core: Core, engines: WeakSet[Model[Any, Any]]) -> None:
     await _ended(core, users)
     while True:
         await asyncio.to_thread(_collect)
-        engines -= {each.engine for each in core.catalog}  # a later reload may have taken one back
-        if not engines:
+        # A later reload takes an engine back if it is wanted again before it has gone.
+        if engines <= {each.engine for each in core.catalog}:
             break
         await asyncio.sleep(pause := min(2 * pause, _MAX_PAUSE_SECONDS))
-    if names:
-        log.info("Freed the replaced %s", ", ".join(sorted(names)))
+    for name in sorted(names - {each.name for each in engines}):
+        log.info("Freed the replaced %s", name)
 
 
 async def close_chat_servers(core: Core, upstreams: Sequence[Upstream]) -> None:

@@ -19,9 +19,12 @@ class FairQueue:
     or a stream of new flows would hold the virtual time still and starve the rest.
     """
 
-    def __init__(self, max_lag: float = 10.0) -> None:
-        """`max_lag` bounds the credit that a flow builds up while it has no free lane to run in."""
-        self._max_lag = max_lag
+    def __init__(self, max_lag: float = 10.0, idle_credit: float = 0.0) -> None:
+        """`max_lag` bounds the credit that a flow builds up while it has no free lane to run in.
+
+        A flow with nothing waiting keeps up to `idle_credit`, and a new flow starts with that much.
+        """
+        self._max_lag, self._idle_credit = max_lag, idle_credit
         self._tags: dict[Hashable, float] = {}
 
     def tag(self, flow: Hashable) -> float:
@@ -32,6 +35,7 @@ class FairQueue:
         tags = self._tags | {flow: self.tag(flow) + seconds for flow, seconds in served.items()}
         busy = tags.keys() & {*served, *waiting}
         advance = max(min(tags[flow] for flow in busy), max(tags.values()) - self._max_lag)
+        advance -= self._idle_credit
         self._tags = {
             flow: max(0.0, tag - advance)
             for flow, tag in tags.items()

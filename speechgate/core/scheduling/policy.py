@@ -20,6 +20,10 @@ _SHORT_LEAD = SHORT_COMPUTE
 """The seconds that a key with short work may get ahead of a key with only bulk work. So one clip
 passes every file, but a stream of clips gets no more than its key's share.
 """
+_IDLE_CREDIT = 2.0
+"""The seconds by which a key with nothing waiting may fall behind the busy keys. A clip is never
+waiting while its step runs, so with no credit it would queue behind them again for every step.
+"""
 _DELIVERY_SECONDS = 0.25
 """The time allowed for a chunk of audio to be encoded and reach its listener."""
 
@@ -29,7 +33,7 @@ class Policy:
         self._threads = threads
         self.estimates = Estimates()
         self._aging = Aging()
-        self._keys = FairQueue(max_lag=_SHORT_LEAD + BATCH_SECONDS)
+        self._keys = FairQueue(_SHORT_LEAD + BATCH_SECONDS, _IDLE_CREDIT)
         self._queues = defaultdict[Key, KeyQueue](KeyQueue)
 
     def prioritize(self, waiting: Sequence[Task], now: float) -> None:
@@ -81,12 +85,17 @@ class Policy:
                     break
 
         # 5. An elastic engine can run on one core instead of several. That gives more throughput,
-        # so do it if the other work of this priority, running or waiting, fills the other cores.
+        # so do it if work that is as urgent, running or waiting, fills the other cores.
         engine, on_cpu = tasks[0].engine, tasks[0].step.on_cpu
-        peers = sum(batch.tasks[0].priority == priority for batch in running)
-        peers += len({head, *others} - {*tasks})
+        rest = {head, *others, *(batch.tasks[0] for batch in running)} - {*tasks}
+        peers = sum(self._is_peer(task, head) for task in rest)
         crowded = peers >= self._threads - 1 and priority != Priority.LIVE
         return Batch(tasks, 1 if on_cpu or (engine.elastic and crowded) else engine.threads)
+
+    def _is_peer(self, task: Task, head: Task) -> bool:
+        """A quiet key's clip is more urgent than the clips of a key that keeps the device busy."""
+        ahead = self._keys.tag(task.key) - self._keys.tag(head.key) > _IDLE_CREDIT / 2
+        return task.priority == head.priority and not (ahead and head.priority == Priority.SHORT)
 
     def _best_first(self, ready: Sequence[Task]) -> list[Task]:
         """Live tasks go first, by earliest deadline, unless the rest are owed a turn. The rest go
@@ -96,7 +105,6 @@ class Policy:
 
         def rank(key: Key) -> tuple[float, float]:
             has_short = any(task.priority == Priority.SHORT for task in by_key[key])
-            # A key that has just arrived is level with the others, and wins by having less to do.
             return self._keys.tag(key) - _SHORT_LEAD * has_short, len(by_key[key])
 
         rest = [t for k in sorted(by_key, key=rank) for t in self._queues[k].best_first(by_key[k])]

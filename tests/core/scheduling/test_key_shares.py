@@ -68,6 +68,19 @@ def test_a_clips_batch_is_no_larger_beside_a_hundred_clips_than_beside_one(clips
     assert clip in first and len(first) == 2
 
 
+def test_a_clip_keeps_its_turn_while_its_steps_run_beside_another_keys_clips():
+    device = Device()
+    for _ in range(50):
+        device.add(alone(0.3), key=BUSY)
+    run(device, 5)
+    clip = device.add(alone(0.05), key=QUIET)
+    for _ in range(10):
+        assert device.step() == [clip]
+        running = device.waiting.pop()
+        device.step()
+        device.waiting.append(running)
+
+
 def test_many_keys_with_a_request_each_share_one_batch():
     device = Device()
     for number in range(30):

@@ -17,6 +17,8 @@ from speechgate.text.words import Word
 _CONFIDENT_LOGPROB = -0.15
 """Parakeet's mean is seldom lower on clear speech in its languages, and under -0.3 in others."""
 _CERTAIN_LOGPROB = -0.01
+_HAS_TWINS = {"hr"}
+"""Serbian and Bosnian are so close to Croatian that even a certain reading may be of them."""
 _DRAFT_LOGPROB = -0.3
 _MIN_DOUBT = 0.1
 _MAX_GAP_SECONDS = 1.5
@@ -37,18 +39,23 @@ def excerpt(hypothesis: Hypothesis, part: Window) -> Hypothesis | None:
 
 
 def languages_by_text(
-    written: Hypothesis, stretch: Window, trusted: Collection[str]
+    written: Hypothesis, stretch: Window, candidates: Collection[str], heard: Collection[str]
 ) -> dict[str, float]:
-    """Those of the `trusted` languages that the text shows well enough to need no listening.
+    """The candidates that the text shows well enough to need no listening.
 
-    No other language is close to English, so its text needs less confidence.
+    No other language is close to English, so its text needs only to be confident. So does a short
+    stretch that fits a language already heard. Any other text has to be nearly certain.
     """
     if not is_confident(written) or _is_faulty(written, stretch):
         return {}
-    is_certain = _logprob(written.words) >= _CERTAIN_LOGPROB or stretch.seconds < SHORT_SECONDS
-    if not is_certain and written.language != "en" and _reads_clearly(written):
-        return {}
-    return {code: written.languages[code] for code in trusted if not _contradicts(written, code)}
+    trusted, language = {"en", *heard}, written.language
+    if stretch.seconds >= SHORT_SECONDS and language != "en" and _reads_clearly(written):
+        is_certain = _logprob(written.words) >= _CERTAIN_LOGPROB
+        if not is_certain or language in _HAS_TWINS - trusted:
+            return {}
+        trusted.add(language)
+    fitting = (code for code in candidates if code in trusted and not _contradicts(written, code))
+    return {code: written.languages[code] for code in fitting}
 
 
 def combined(

@@ -73,8 +73,9 @@ class LanguageTracker:
         self, stretch: Window, written: Hypothesis | None, heard: Collection[str]
     ) -> Mapping[str, float]:
         """The probability of each language, from the stretch's text if that is enough."""
-        trusted = [code for code in self._candidates if code == "en" or code in heard]
-        if written and (by_text := checks.languages_by_text(written, stretch, trusted)):
+        if written and (
+            by_text := checks.languages_by_text(written, stretch, self._candidates, heard)
+        ):
             return by_text
         if not self._detect:
             return {code: written.languages[code] if written else 0 for code in self._candidates}

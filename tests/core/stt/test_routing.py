@@ -130,7 +130,7 @@ def chinese():
         ([chinese()], "whisper:zh"),
         ([Said({"no": 0.8, "sv": 0.02}, TEXTS["sv"], -0.03)], "whisper:no"),
         ([Said({"ca": 0.9, "es": 0.08}, TEXTS["es"], -0.1)], "whisper:ca"),
-        ([Said({"ca": 0.6, "es": 0.4}, TEXTS["es"])], "parakeet:es"),
+        ([Said({"ca": 0.6, "es": 0.4}, TEXTS["es"], -0.02)], "parakeet:es"),
         ([Said({"zh": 0.99}, TEXTS["en"], -0.7)], "whisper:zh"),
         ([Said({"en": 0.9}, TEXTS["en"], -0.4)], "parakeet:en"),
         ([Said({"en": 0.9}, "a little bit of " * 12)], "whisper:en"),
@@ -145,9 +145,10 @@ async def test_each_stretch_goes_to_the_model_that_hears_it(script, expected):
     assert await Rig(script).run() == expected
 
 
-async def test_clear_english_is_read_once_and_never_reaches_whisper():
-    rig = Rig([clear("en"), clear("en")], [clear("en")])
-    assert await rig.run() == "parakeet:en parakeet:en"
+@pytest.mark.parametrize("language", ["en", "de"])
+async def test_clear_speech_is_read_once_and_never_reaches_whisper(language):
+    rig = Rig([clear(language), clear(language)], [clear(language)])
+    assert await rig.run() == f"parakeet:{language} parakeet:{language}"
     assert (len(rig.parakeet.clips), rig.whisper.clips) == (2, [])
 
 

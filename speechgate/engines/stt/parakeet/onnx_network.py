@@ -18,9 +18,10 @@ _PIECE = 32 * SUBSAMPLING
 
 class OnnxNetwork:
     def __init__(self, folder: Path, config: Config, threads: int) -> None:
-        files = SUBSAMPLER, *map(layer_file, range(config.layers)), DECODER
-        sessions = [cpu_session(folder / file, threads) for file in files]
-        self._subsampler, *self._layers, self._decoder = sessions
+        files = SUBSAMPLER, *map(layer_file, range(config.layers))
+        self._subsampler, *self._layers = (cpu_session(folder / file, threads) for file in files)
+        # A decoder pass is too short to repay waking a second thread.
+        self._decoder = cpu_session(folder / DECODER, threads=1)
 
     def encode(self, clips: Sequence[Encoding]) -> None:
         for clip in clips:

@@ -116,7 +116,7 @@ class Scorer:
 
     def _separation(self, distances: Floats, noise: np.ndarray) -> np.ndarray:
         """The distance beyond what noise explains, over that between two pieces of one voice."""
-        return np.asarray(distances / self._variance - noise) / 2
+        return np.asarray((distances / self._variance - noise) / 2)
 
 
 def _squared_distances(rows: Floats, columns: Floats) -> Floats:

@@ -9,11 +9,14 @@ from pathlib import Path
 from huggingface_hub import (
     constants,
     get_hf_file_metadata,
+    hf_hub_download,
     hf_hub_url,
+    list_repo_files,
     snapshot_download,
     try_to_load_from_cache,
 )
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
 from speechgate.core.errors import StartupError
 from speechgate.engines.weights.checkpoint import PICKLES, SAFETENSORS, weight_files
@@ -39,9 +42,25 @@ def fetch(model: str, patterns: Sequence[str], complete: Callable[[Path], bool])
     if not constants.HF_HUB_OFFLINE:
         log.info("Downloading %s", model)
     try:
-        return Path(snapshot_download(model, allow_patterns=wanted))
+        return Path(_download(model, wanted))
     except Exception as error:
         raise StartupError(_explain(error)) from error
+
+
+def _download(model: str, patterns: list[str]) -> str:
+    """A mirror can report a newer commit for `main` than the one whose files it holds, and then
+    cannot list that commit. In that case, this takes the commit that its files come from.
+    """
+    try:
+        return snapshot_download(model, allow_patterns=patterns)
+    except LocalEntryNotFoundError as error:
+        cause = error.__cause__
+        if not (isinstance(cause, HfHubHTTPError) and cause.response.status_code == 404):
+            raise
+        for file in filter_repo_objects(list_repo_files(model), allow_patterns=patterns):
+            commit = Path(hf_hub_download(model, file)).parents[file.count("/")].name
+            return snapshot_download(model, revision=commit, allow_patterns=patterns)
+        raise
 
 
 def fetch_checkpoint(model: str, *expected: str) -> Path:

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import termios
+from functools import partial
 
 import numpy as np
 import psutil
@@ -76,7 +77,11 @@ def test_in_process_it_shows_progress_opens_no_port_and_stops_cleanly(spoken, tm
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     env = environment(SPEECHGATE_MAX_UPLOAD_BYTES="1000")
-    process = subprocess.Popen(command, env=env, stdout=terminal, stderr=terminal)
+    # A shell's background job ignores SIGINT, and so would its children.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen(
+        command, env=env, stdout=terminal, stderr=terminal, preexec_fn=as_in_a_terminal
+    )
     os.close(terminal)
     shown = b""
     try:

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from speechgate.engines.weights.hub import fetch_checkpoint
+from speechgate.engines.weights.hub import fetch, fetch_checkpoint
 from tests.support.server import only, serve
 
 pytestmark = pytest.mark.slow
@@ -75,10 +75,9 @@ def generated(folder, name, head=False):
     """A small model with the given model's architecture and tokenizer, and random weights."""
     import torch
     import transformers
-    from huggingface_hub import snapshot_download
 
     torch.manual_seed(0)
-    source = snapshot_download(name, allow_patterns=["*.json", "*.txt"])
+    source = fetch(name, ["*.json", "*.txt"], lambda folder: (folder / "config.json").is_file())
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = transformers.AutoConfig.from_pretrained(
         source, **sizes, intermediate_size=64, initializer_range=0.2, num_labels=1

@@ -6,6 +6,7 @@ using an entry that matches them takes no lock and no write access. An entry wit
 older releases made them, is compared with a new conversion, which gives the same bytes.
 """
 
+import errno
 import hashlib
 import logging
 import os
@@ -35,8 +36,14 @@ def converted(source: Path, variant: str, convert: _Convert) -> Path:
     """The folder that `convert` fills from `source`. It runs again only to check or repair it."""
     entry = Path(constants.HF_HOME, "speechgate", FORMAT, f"{_identity(source)}-{variant}")
     if not entry.exists():
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        return _refresh(source, entry, entry, convert)
+        try:
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            return _refresh(source, entry, entry, convert)
+        except OSError as error:
+            # A read-only cache that an older release filled lacks the newer kinds of entry.
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            return _refresh_elsewhere(source, entry, convert, error)
     _share(entry)
     saved = checksums.read(_beside(entry, "checksums"))
     if saved is not None and checksums.match(entry, saved):
@@ -45,17 +52,21 @@ def converted(source: Path, variant: str, convert: _Convert) -> Path:
         try:
             return _refresh(source, entry, entry, convert)
         except OSError as error:
-            log.warning(
-                "Cannot write to %s (%s), so the temporary folder is used to check the model. "
-                "To avoid that, run `speechgate pull` once as a user who can write there.",
-                *(entry.parent, error.strerror or error),
-            )
-            return _refresh(source, entry, _private_folder() / entry.name, convert)
+            return _refresh_elsewhere(source, entry, convert, error)
     except Exception as error:
         if saved is not None:
             raise StartupError(f"{entry} is damaged, and cannot be rebuilt: {error}") from error
         log.warning("Using %s unchecked, because it cannot be converted again: %s", entry, error)
         return entry
+
+
+def _refresh_elsewhere(source: Path, entry: Path, convert: _Convert, error: OSError) -> Path:
+    log.warning(
+        "Cannot write to %s (%s), so the temporary folder is used for the model. "
+        "To avoid that, run `speechgate pull` once as a user who can write there.",
+        *(entry.parent, error.strerror or error),
+    )
+    return _refresh(source, entry, _private_folder() / entry.name, convert)
 
 
 def _refresh(source: Path, entry: Path, place: Path, convert: _Convert) -> Path:

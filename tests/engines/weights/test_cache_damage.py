@@ -119,6 +119,12 @@ def test_damage_in_a_read_only_cache_is_repaired_elsewhere(model, entry, read_on
     assert (contents(entry.parent), model.conversions) == (before, 2)
 
 
+def test_an_entry_that_a_read_only_cache_lacks_is_made_elsewhere(model, entry, read_only):
+    shutil.rmtree(entry)
+    assert contents(model.open()) == contents(model.open()) == SOUND
+    assert (entry.exists(), model.conversions) == (False, 2)
+
+
 def test_a_sound_entry_is_used_in_place_from_a_read_only_cache(model, entry, read_only):
     has_checksums = Path(f"{entry}.checksums").exists()
     assert model.open() == model.open() == entry

@@ -37,12 +37,16 @@ class Policy:
         self._queues = defaultdict[Key, KeyQueue](KeyQueue)
 
     def prioritize(self, waiting: Sequence[Task], now: float) -> None:
-        """A task is live if it would miss its deadline behind all tasks with one, and one more."""
-        seconds = self.estimates.seconds
-        urgent_work = sum(seconds(task.engine) for task in waiting if task.needed_by < math.inf)
-        longest_step = max(map(seconds, {task.engine for task in waiting}), default=0)
-        # The expected wait is doubled because the estimates are rough.
-        horizon = now + _DELIVERY_SECONDS + 2 * (urgent_work + longest_step)
+        """A task is live if, run in order of deadline after one other step, it or a later one
+        would be late.
+        """
+        seconds, horizon = self.estimates.seconds, -math.inf
+        work = max(map(seconds, {task.engine for task in waiting}), default=0)
+        for task in sorted(waiting, key=lambda task: task.needed_by):
+            work += seconds(task.engine)
+            # The expected wait is doubled because the estimates are rough.
+            if task.needed_by <= now + _DELIVERY_SECONDS + 2 * work:
+                horizon = task.needed_by
         for task in waiting:
             record = task.record
             if task.needed_by <= horizon:

@@ -97,6 +97,10 @@ class Scheduler:
         """The tasks queued here and on the CPU, where this device's engines take some steps."""
         return [task for task in {*self._waiting, *self._cpu._waiting} if not task.future.done()]
 
+    def backlog(self) -> int:
+        """How many tasks are queued here. A step may call this from its thread."""
+        return len(self._waiting)
+
     def running(self) -> list[Task]:
         batches = (self._running | self._cpu._running).values()
         return [task for batch, _ in batches for task in batch.tasks]

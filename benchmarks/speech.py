@@ -104,10 +104,11 @@ def piper() -> None:
 
 def kokoro(voices_folder: Path) -> None:
     async def first_chunk() -> None:
-        await anext(stock.create_stream(CLAUSES, "af_heart"))
+        await anext(stock.create_stream(text, "af_heart"))
 
     with kokoro_pair(voices_folder, "--stt=none") as (server, stock):
-        compare_latency("Kokoro", server, CLAUSES, lambda: asyncio.run(first_chunk()), 7)
+        for name, text in (("Kokoro", CLAUSES), ("Kokoro, no commas", NO_COMMAS)):
+            compare_latency(name, server, text, lambda: asyncio.run(first_chunk()), 7)
 
 
 def streams(lines: list[str], clips: list[Sample]) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import IO, Literal, NamedTuple, cast
 
@@ -43,6 +43,20 @@ FORMATS: dict[AudioFormat, Format] = {
 }
 
 
+_MP3_KILOBITS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256, 320)
+_CODEC_DELAYS = {"mp3": 1105, "aac": 1024}
+"""Samples of silence that a decoder gives first, unless the file's header tells it to drop them."""
+
+
+def bit_rates(format: AudioFormat, rate: int) -> Sequence[int]:
+    """The bits per second that a format allows for mono. Empty if it has no choice."""
+    if format == "mp3":
+        least, most = (32, 320) if rate >= 32_000 else (8, 160) if rate >= 16_000 else (8, 64)
+        kilobits = (each for each in _MP3_KILOBITS if least <= each <= most)
+        return [1000 * each for each in kilobits if each != 144 or most == 160]
+    return {"opus": range(6000, 256_001), "aac": range(8000, 6 * rate + 1)}.get(format, ())
+
+
 class _Pipe(io.BytesIO):
     """A sink that cannot seek, so that a muxer never rewrites what has already been sent."""
 
@@ -54,13 +68,21 @@ class Encoder:
     """Changes speed and sample rate, limits peaks, then encodes. It is not thread-safe."""
 
     def __init__(
-        self, format: AudioFormat, speed: float = 1, rate: int = RATE, file: IO[bytes] | None = None
+        self,
+        format: AudioFormat,
+        speed: float = 1,
+        rate: int = RATE,
+        file: IO[bytes] | None = None,
+        bit_rate: int | None = None,
     ) -> None:
         """If `file` is given, the audio is written there, and its header gets the true sizes."""
         self._format, self._speed, self._rate, self._file = format, speed, rate, file
+        self._bit_rate = bit_rate or min(FORMATS[format].bit_rate, 4 * rate)
+        self.delay = 0.0
+        """How much later the audio is in the decoded file. It is known after the first piece."""
         self._graph: av.filter.Graph | None = None
         self._muxer: av.container.OutputContainer | None = None
-        self._samples_in = self._samples_out = 0
+        self._rate_in = self._samples_in = self._samples_out = 0
 
     @property
     def seconds(self) -> float:
@@ -93,6 +115,8 @@ class Encoder:
         self._sink, format = sink, FORMATS[self._format]
         if self._format == "wav":
             sink.write(_wav_header(self._rate, _UNKNOWN_SIZE))
+        if not (self._format == "mp3" and sink.seekable()):
+            self.delay = _CODEC_DELAYS.get(self._format, 0) / self._rate
         if format.codec:
             options = {"flush_packets": "1"}
             if format.container == "ogg":
@@ -100,10 +124,14 @@ class Encoder:
             self._muxer = av.open(sink, "w", format.container, container_options=options)
             stream = self._muxer.add_stream(format.codec, self._rate, layout="mono")
             self._stream = cast(av.AudioStream, stream)
-            self._stream.bit_rate = min(format.bit_rate, 4 * self._rate)
+            self._stream.bit_rate = self._bit_rate
 
     def _convert(self, samples: Floats, rate: int, last: bool) -> Iterator[av.AudioFrame]:
+        if self._graph and rate != self._rate_in:  # another voice has taken over
+            yield from self._convert(samples[:0], self._rate_in, last=True)
+            self._graph, self._samples_in = None, 0
         graph = self._graph = self._graph or _filters(rate, self._speed, self._rate)
+        self._rate_in = rate
         if len(samples):
             frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
             frame.rate, frame.time_base, frame.pts = rate, Fraction(1, rate), self._samples_in

@@ -29,13 +29,17 @@ def faded(samples: Floats, rate: int, start: bool = True, end: bool = True) -> F
     return samples
 
 
-def trimmed(samples: Floats, rate: int) -> Floats:
-    """Remove the silence at both ends, which a listener would perceive as latency."""
+def sounding(samples: Floats, rate: int) -> slice:
+    """The part between the silence at both ends, which a listener would perceive as latency."""
     levels = np.abs(samples)
     if not len(loud := np.flatnonzero(levels > levels.max(initial=0) / 100)):
-        return samples
+        return slice(0, len(samples))
     margin = int(_MARGIN_SECONDS * rate)
-    return faded(samples[max(0, loud[0] - margin) : loud[-1] + margin], rate)
+    return slice(max(0, loud[0] - margin), loud[-1] + margin)
+
+
+def trimmed(samples: Floats, rate: int) -> Floats:
+    return faded(samples[sounding(samples, rate)], rate)
 
 
 def normalized_loudness(sentence: Floats, rate: int) -> Floats:

@@ -1,14 +1,17 @@
 """The one entry point through which every protocol runs a model."""
 
+import io
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, BinaryIO
 
-from speechgate.audio import Floats
+from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio.encode import Encoder
 from speechgate.audio.reader import Recording
 from speechgate.core.allowed import allowed, find_allowed
 from speechgate.core.catalog import Catalog
 from speechgate.core.chat.relay import ChatCall, ChatModels
+from speechgate.core.errors import InvalidRequestError
 from speechgate.core.models import LoadedModel, ModelTask
 from speechgate.core.requests.keys import caller
 from speechgate.core.requests.limits import Limits
@@ -26,9 +29,11 @@ from speechgate.core.stt.transcription import Transcription
 from speechgate.core.stt.turn_model import Judge, judge
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.core.tts.speech import Speech, SpeechOptions, SpeechRequest
-from speechgate.core.tts.voices import select_voice
+from speechgate.core.tts.voice_router import VoiceRouter
+from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text.alignment import Alignment
 from speechgate.text.replacements import Replacements
+from speechgate.text.words import Word
 
 
 class Gateway:
@@ -115,9 +120,35 @@ class Gateway:
         found, options = self._find(record, ModelTask.TTS, model), self.speech_options
         usable = allowed(record.key, self._catalog.models(ModelTask.TTS))
         models = [found] if found.is_named(model) else usable
-        selected = select_voice(models, options.voice_aliases, request.voice, request.language)
-        selected.model.label(record)
-        return Speech(selected, record, request, options, self._limits.max_speech_characters)
+        streamed = not isinstance(request.text, str)
+        router = VoiceRouter(
+            models, options.voice_aliases, request.voice, request.language, streamed
+        )
+        router.default.model.label(record)
+        timer = None
+        if request.timestamps:
+            if not router.default.model.engine.times_words:
+                self._check_aligner(record)
+            timer = WordTimer(partial(self._align_speech, record))
+        return Speech(router, record, request, options, self._limits.max_speech_characters, timer)
+
+    def _check_aligner(self, record: Record) -> None:
+        if not allowed(record.key, self._catalog.models(ModelTask.STT)):
+            raise InvalidRequestError(
+                "This voice's word times come from a transcription model, and there is none for "
+                "this request. Load one with --stt MODEL, or leave 'timestamps' out.",
+                param="timestamps",
+            )
+
+    async def _align_speech(
+        self, record: Record, samples: Floats, rate: int, text: str, language: str
+    ) -> list[Word]:
+        self._check_aligner(record)
+        pcm = await self._decode(
+            partial(Encoder("pcm", rate=SPEECH_RATE).encode, samples, rate, True), record
+        )
+        recording = Recording(io.BytesIO(pcm), raw="s16le")
+        return (await self.align(record.part(), None, recording, text, language)).words
 
     async def embed(
         self, record: Record, model: str | None, request: retrieval.EmbedRequest

@@ -18,7 +18,7 @@ from speechgate.text.words import UNSPACED_LETTER, Word, spread
 
 # In a script without spaces, each character is a word, and keeps the punctuation around it.
 _OPENER = r"[\p{Ps}\p{Pi}]"
-_WORD = regex.compile(
+WORD = regex.compile(
     rf"\s*+(?:{_OPENER}*+(?={UNSPACED_LETTER})\X(?:(?!{_OPENER})\p{{P}})*"
     rf"|(?:(?!{_OPENER}{{0,3}}{UNSPACED_LETTER})\S)+|\S)"
 )
@@ -49,8 +49,8 @@ class Alignment:
 
 
 def align(text: str, heard: Sequence[Word], language: str, duration: float) -> Alignment:
-    texts = _WORD.findall(text.rstrip())
-    spoken = cache(partial(_as_spoken, language=language))
+    texts = WORD.findall(text.rstrip())
+    spoken = cache(partial(as_spoken, language=language))
     keys = [*map(spoken, texts)]
     breaks = [_is_break(*pair) for pair in pairwise([*texts, "\n"])]
     pauses = [
@@ -81,7 +81,7 @@ def align(text: str, heard: Sequence[Word], language: str, duration: float) -> A
     return Alignment(words, probabilities, unmatched, language, duration)
 
 
-def _as_spoken(word: str, language: str) -> str:
+def as_spoken(word: str, language: str) -> str:
     """The word's plain letters, with numbers and abbreviations spelt out."""
     word = unicodedata.normalize("NFKC", word.strip()[:_MAX_WORD_CHARACTERS])
     if language in CHINESE:

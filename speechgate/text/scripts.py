@@ -57,8 +57,7 @@ def unreadable(text: str, language: str) -> str | None:
 class WordSkipper:
     """Takes the unreadable words out of the parts of one text, and keeps count."""
 
-    def __init__(self, language: str) -> None:
-        self._language = language
+    def __init__(self) -> None:
         self.first_skipped, self.skipped_words = "", 0
         self.skipped_size = self._kept_size = 0.0
         self._uncounted: list[str] = []
@@ -70,9 +69,9 @@ class WordSkipper:
             self._kept_size += sum(map(_size, _WORD.findall(self._uncounted.pop())))
         return self.skipped_size > self._kept_size
 
-    def readable(self, text: str) -> str:
-        if first := unreadable(text, self._language):
-            foreign = _foreign(self._language)
+    def readable(self, text: str, language: str) -> str:
+        if first := unreadable(text, language):
+            foreign = _foreign(language)
             words = foreign.findall(text)
             self.first_skipped = self.first_skipped or first
             self.skipped_words += len(words)

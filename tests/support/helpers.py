@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import re
@@ -78,6 +79,16 @@ def error_of(reply, status):
     error = reply.json()["error"]
     assert error.keys() == {"message", "type", "param", "code"}
     return error
+
+
+def timed_speech(server, text, **fields):
+    """The audio file and the word events of a speech request with timestamps."""
+    body = {"input": text, "stream_format": "sse", "timestamps": True} | fields
+    lines = server.http.post("/v1/audio/speech", json=body).raise_for_status().text.splitlines()
+    *events, done = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+    assert done.get("type") == "speech.audio.done", done
+    audio = b"".join(base64.b64decode(event.get("audio", "")) for event in events)
+    return audio, [event for event in events if event["type"] == "speech.word"]
 
 
 def manifest(folder):

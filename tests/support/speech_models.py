@@ -42,6 +42,18 @@ def steady_piper(folder, name="en_US-john-medium", speakers=False):
     return folder / "steady.onnx"
 
 
+def relabelled_piper(folder, code):
+    """An English voice that reads another language's phonemes, at another sample rate."""
+    [source] = fetch_voices(REPOSITORY, ["en_US-ljspeech-medium"]).values()
+    config = json.loads(source.with_suffix(".onnx.json").read_text())
+    config["language"]["code"], config["espeak"]["voice"] = code, code[:2]
+    config["audio"]["sample_rate"] = 16_000
+    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+    (file := folder / f"{code}.onnx").symlink_to(source)
+    (folder / f"{code}.onnx.json").write_text(json.dumps(config))
+    return file
+
+
 def tiny_coqui(folder):
     """A VITS with random weights, two speakers, two languages, and an encoder to clone with."""
     import torch

@@ -11,17 +11,16 @@ from hypothesis import strategies as st
 
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.tts import text_stream
-from speechgate.core.tts.frontend import TextFrontend
 from speechgate.text.characters import fold
 from speechgate.text.markup import MarkupStripper
 from speechgate.text.sentences import MAX_CHARACTERS
-from speechgate.text.speakable import Dictionary
+from tests.support.frontend import OneVoice
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
 
 def frontend(language="en-US", **spellings):
-    return TextFrontend("voice", language, Dictionary(spellings))
+    return OneVoice(language, spellings)
 
 
 def said(text, language="en-US", **spellings):

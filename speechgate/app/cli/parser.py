@@ -12,6 +12,7 @@ _MODEL_FLAGS = (
     ("stt", "MODEL", "the transcription model"),
     ("speakers", "MODEL", "the speaker embedding model, for diarization"),
     ("tts", "MODEL", "the speech model"),
+    ("speech-languages", "LIST", "also load a Piper voice for each of these, as in de,fr"),
     ("embedding", "MODEL", "the embedding model"),
     ("rerank", "MODEL", "the rerank model"),
     ("speech-tokens", "MODEL", "a CosyVoice2 model, for speech tokens (none)"),

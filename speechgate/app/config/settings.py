@@ -23,6 +23,7 @@ from speechgate.app.config.values import (
     Key,
     KeyHash,
     KeyName,
+    Language,
     Models,
     Name,
     Names,
@@ -95,6 +96,7 @@ class TtsSettings(ModelSettings):
     engine: TtsEngine | None = None
     voices: list[Name] = []
     voices_folder: Name | None = None
+    precision: Annotated[Name, ANY_CASE] | None = None
     vocoder: Name | None = None
     language: Name | None = None
     url: Url | None = None
@@ -175,6 +177,7 @@ class Settings(_Table):
     speakers: Models[ModelSettings] | None = None
     """None selects the default model, and the server starts without it if it cannot be had."""
     tts: Models[TtsSettings] = [TtsSettings(model="rhasspy/piper-voices")]
+    speech_languages: Annotated[list[Language], BeforeValidator(parse_list)] = []
     embedding: Models[EncoderSettings] = [
         EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
     ]

@@ -87,6 +87,12 @@ def parse_list(value: Any) -> Any:
     return json.loads(value) if value.startswith("[") else re.findall(r"[^,\s]+", value) or [""]
 
 
+def _language(tag: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]{2,20}([-_][A-Za-z]{2})?", tag):
+        raise ValueError("name a language as in de, pt-BR or french")
+    return tag
+
+
 def _url(url: str) -> str:
     if not re.match(r"https?://[^/]", url):
         raise ValueError("a url starts with http:// or https://, as in http://127.0.0.1:8080")
@@ -104,6 +110,7 @@ def _origin(origin: str) -> str:
 M = TypeVar("M")
 Key = Annotated[SecretStr, AfterValidator(header_safe)]
 Url = Annotated[str, AfterValidator(_url)]
+Language = Annotated[str, AfterValidator(_language)]
 Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_size)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -67,7 +67,7 @@ def plan(settings: Settings, device: Callable[[str, bool], Device]) -> list[Plan
     tables: dict[ModelTask, list[Any]] = {
         ModelTask.STT: stt.completed(recognizers),
         ModelTask.SPEAKERS: settings.speakers or [],
-        ModelTask.TTS: settings.tts,
+        ModelTask.TTS: tts.with_languages(settings.tts, settings.speech_languages),
         ModelTask.EMBEDDING: settings.embedding,
         ModelTask.RERANK: settings.rerank,
         ModelTask.SPEECH_TOKENS: settings.speech_tokens,

@@ -1,7 +1,7 @@
 """Builds a speech engine from its settings."""
 
 import importlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -9,11 +9,21 @@ from speechgate.app.config.settings import ModelSettings, TtsSettings
 from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import Synthesizer
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts import ENGINES
+from speechgate.engines.tts import ENGINES, piper_catalogue, piper_defaults
 from speechgate.engines.tts.config import Reference, TtsConfig
 from speechgate.engines.weights.checkpoint import read_json
+from speechgate.text.identify import identify
 
 _COMMON_KEYS = {*ModelSettings.model_fields, "engine"}
+
+
+def with_languages(tables: Sequence[TtsSettings], languages: Sequence[str]) -> list[TtsSettings]:
+    """The tables, and after them one for each language's Piper voice that they do not have."""
+    present = {name for table in tables for name in (table.model, *table.voices)}
+    if any(table.model == piper_defaults.REPOSITORY and not table.voices for table in tables):
+        present.add(piper_defaults.LJSPEECH)
+    voices = dict.fromkeys(piper_catalogue.choose_voices(languages))
+    return [*tables, *(TtsSettings(model=voice) for voice in voices if voice not in present)]
 
 
 def prepare(settings: TtsSettings, device: Device) -> Callable[[], Synthesizer]:
@@ -26,7 +36,12 @@ def prepare(settings: TtsSettings, device: Device) -> Callable[[], Synthesizer]:
     values["references"] = {
         name: Reference(**each.model_dump()) for name, each in settings.references.items()
     }
-    load: Callable[[], Synthesizer] = module.prepare(TtsConfig(**values), device)
+    load_engine: Callable[[], Synthesizer] = module.prepare(TtsConfig(**values), device)
+
+    def load() -> Synthesizer:
+        identify("", ("en", "fr"))  # so that no request waits for the identifier to load
+        return load_engine()
+
     return load
 
 

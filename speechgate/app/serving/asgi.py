@@ -52,6 +52,8 @@ _EXPOSED_HEADERS = (
     "x-should-retry",
     "x-truncated-inputs",
     "x-skipped-words",
+    "x-speech-voices",
+    "x-speech-warning",
 )
 _GIL_SECONDS = 0.001
 """How long a busy thread may keep the GIL from the event loop, which asks for it after every system

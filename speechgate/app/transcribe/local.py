@@ -54,5 +54,6 @@ def _only_transcription(settings: Settings, diarize: bool) -> Settings:
         raise StartupError('The transcription model is set to "none". Name one with --stt.')
     unused = ["tts", "embedding", "rerank", "speech_tokens", "chat", *["speakers"] * (not diarize)]
     changes: dict[str, object] = {task: [] for task in unused}
+    changes["speech_languages"] = []
     changes |= {"stt": settings.stt and settings.stt[:1], "turn_model": None, "voice_aliases": {}}
     return settings.model_copy(update=changes)

@@ -31,7 +31,7 @@ class Record:
     model: str = ""
     """The configured name of the request's model, never the name that the caller sent."""
     models: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """The seconds of speech that each model has transcribed. `model` is the one with the most."""
+    """The seconds of speech that each model has heard or said. `model` is the one with the most."""
     backend: Mapping[str, str] = field(default_factory=dict)
     """That model's task, framework, device and precision."""
     outcome: str | None = None

@@ -11,9 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from speechgate.audio.encode import FORMATS, AudioFormat, Encoder
+from speechgate.audio.encode import FORMATS, AudioFormat, Encoder, bit_rates
 from speechgate.core.concurrency import cancel_all
-from speechgate.core.engine import Model
+from speechgate.core.engine import Engine, Job, Model, Result
 from speechgate.core.errors import GatewayError, InvalidRequestError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
@@ -25,6 +25,7 @@ class OutputFormat:
     format: AudioFormat = "pcm"
     rate: int | None = None
     speed: float = 1.0
+    bitrate: int | None = None
 
     @property
     def bytes_per_second(self) -> int:
@@ -36,18 +37,22 @@ class AudioStream(ABC):
     """One request's audio, to be taken once: as a stream, or as a whole file."""
 
     open_ended = False
-    """The text is still arriving, so another passage may follow any passage."""
+    """Another passage may follow any passage, as when the text is still arriving."""
     urgent = False
     """A person is waiting for an answer, so even the first chunk is live work."""
 
     def __init__(
         self, model: LoadedModel[Model[Any, Any]], record: Record, output: OutputFormat
     ) -> None:
-        self._model, self._record, self._output = model, record, output
+        self._record, self._output = record, output
+        self._model = model
+        """The model of the current passage."""
         self.rate = _checked_rate(output)
+        _check_bitrate(output, self.rate)
         self.media_type = FORMATS[output.format].media_type.format(rate=self.rate)
         self.seconds = 0.0
         """The length of the audio that has been made so far."""
+        self._codec_delay = 0.0
         self._playback_end = math.inf
         """When the listener will have played all the audio so far. Infinite for a whole file."""
         self._engine_rate: int | None = None
@@ -61,6 +66,12 @@ class AudioStream(ABC):
         """Seconds of audio that the listener has yet to play."""
         return max(0.0, self._playback_end - time.monotonic())
 
+    def _submit(self, engine: Engine[Job, Result], job: Job) -> asyncio.Future[Result]:
+        # Playback cannot stall before the first chunk, so that chunk has no deadline as a rule.
+        first_by = time.monotonic() if self.urgent else math.inf
+        needed_by = self._playback_end if self._engine_rate else first_by
+        return self._model.scheduler.submit(engine, job, self._record, needed_by)
+
     def stream(self) -> AsyncGenerator[bytes]:
         """The bytes of one audio file, as they are made."""
         return self._encoded(None)
@@ -71,8 +82,8 @@ class AudioStream(ABC):
             await anext(chunks, None)
 
     async def _encoded(self, file: IO[bytes] | None) -> AsyncGenerator[bytes]:
-        record = self._record
-        encoder = Encoder(self._output.format, self._output.speed, self.rate, file)
+        record, output = self._record, self._output
+        encoder = Encoder(output.format, output.speed, self.rate, file, output.bitrate)
         async with aclosing(self._scheduled(live=file is None)) as audio_chunks:
             async for chunk in audio_chunks:
                 if not np.isfinite(chunk.samples).all():
@@ -83,24 +94,17 @@ class AudioStream(ABC):
                         encoder.encode, chunk.samples, chunk.rate, not chunk.more
                     )
                 self.seconds = record.audio_seconds = encoder.seconds
+                self._codec_delay = encoder.delay
                 if data:
                     record.mark_output()
                     yield data
 
     async def _scheduled(self, live: bool) -> AsyncGenerator[AudioChunk]:
         """Queue each next chunk before yielding this one, so that the request keeps its turn."""
-        scheduler, engine = self._model.scheduler, self._model.engine
         self._playback_end = 0.0 if live else math.inf
-
-        def submit(passage: Any) -> asyncio.Future[AudioChunk]:
-            # Playback cannot stall before the first chunk, so that chunk has no deadline as a rule.
-            first_by = time.monotonic() if self.urgent else math.inf
-            needed_by = self._playback_end if self._engine_rate else first_by
-            return scheduler.submit(engine, passage, self._record, needed_by)
-
         async with aclosing(self._passages()) as passages:
             async for passage in passages:
-                pending, more = submit(passage), True
+                pending, more = self._submit(self._model.engine, passage), True
                 try:
                     while more:
                         chunk = await pending
@@ -110,7 +114,7 @@ class AudioStream(ABC):
                         start = max(time.monotonic(), self._playback_end)
                         self._playback_end = start + chunk.seconds / self._output.speed
                         if more := chunk.more:
-                            pending = submit(passage)
+                            pending = self._submit(self._model.engine, passage)
                         yield replace(chunk, more=more or self.open_ended)
                 finally:
                     cancel_all([pending])
@@ -128,3 +132,15 @@ def _checked_rate(output: OutputFormat) -> int:
             param="sample_rate",
         )
     return output.rate or rates[0]
+
+
+def _check_bitrate(output: OutputFormat, rate: int) -> None:
+    if output.bitrate is None or output.bitrate in (allowed := bit_rates(output.format, rate)):
+        return
+    if not allowed:
+        problem = f"{output.format} has no choice of bitrate; use mp3, opus or aac"
+    elif isinstance(allowed, range):
+        problem = f"{output.format} at {rate} Hz takes {allowed[0]} to {allowed[-1]} bits a second"
+    else:
+        problem = f"{output.format} at {rate} Hz takes {', '.join(map(str, allowed))}"
+    raise InvalidRequestError(f"'bitrate' cannot be {output.bitrate}: {problem}.", param="bitrate")

@@ -1,19 +1,32 @@
 """The speech pipeline: normalize the text, and synthesize it a sentence at a time."""
 
+import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 from speechgate.core.errors import InvalidRequestError
+from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
+from speechgate.core.scheduling.cpu_work import CpuWork
 from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
-from speechgate.core.tts.frontend import TextFrontend
-from speechgate.core.tts.synthesizer import SILENCE, Sentence, SpeechJob
+from speechgate.core.tts.frontend import Passage, TextFrontend
+from speechgate.core.tts.synthesizer import SILENCE, AudioChunk, Sentence, SpeechJob, Synthesizer
 from speechgate.core.tts.text_stream import TextStream
-from speechgate.core.tts.voices import SelectedVoice
+from speechgate.core.tts.voice_router import VoiceRouter
+from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text import speakable
+from speechgate.text.language_choice import ENOUGH_WORDS
+from speechgate.text.languages import language_code
+from speechgate.text.word_mapping import locate_written
+from speechgate.text.words import Word
+
+log = logging.getLogger(__name__)
+
+_READER = CpuWork[list[Passage]]("inference")
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,18 @@ class SpeechRequest:
     language: str = ""
     output: OutputFormat = OutputFormat()  # noqa: RUF009 - frozen
     normalize: bool | None = None
+    timestamps: bool = False
+
+
+@dataclass
+class Notes:
+    """What the caller should know of how the text is read."""
+
+    voices: dict[str, None] = field(default_factory=dict)
+    """The voices that speak, in order."""
+    skipped_words: int = 0
+    warning: str = ""
+    """Says that the text is in a language that has no voice."""
 
 
 class Mark(NamedTuple):
@@ -42,53 +67,105 @@ class Mark(NamedTuple):
 
 
 class Speech(AudioStream):
+    _model: LoadedModel[Synthesizer]
+
     def __init__(
         self,
-        selected: SelectedVoice,
+        router: VoiceRouter,
         record: Record,
         request: SpeechRequest,
         options: SpeechOptions,
         max_characters: int,
+        timer: WordTimer | None = None,
     ) -> None:
+        """With a `timer`, the text has to be whole."""
         if isinstance(request.text, str):
             _check_text(request.text, max_characters)
-        super().__init__(selected.model, record, request.output)
-        self._selected, self._text = selected, request.text
+        super().__init__(router.default.model, record, request.output)
+        self._router, self._text, self._timer = router, request.text, timer
         self.open_ended = isinstance(request.text, TextStream)
         normalize = options.normalize if request.normalize is None else request.normalize
-        self._frontend = TextFrontend(
-            selected.voice,
-            selected.language,
-            options.dictionary if normalize else None,
-            request.output.speed,
-            param=None if self.open_ended else "input",
-        )
-        self.on_skipped_words: Callable[[int], None] = lambda count: None
-        """Is told how many unreadable words were skipped. For a whole text, before any audio."""
+        self._dictionary = options.dictionary if normalize else None
+        param = None if self.open_ended else "input"
+        self._frontend = TextFrontend(self._dictionary, request.output.speed, param)
+        self.notes = Notes()
+        self.on_notes: Callable[[Notes], None] = lambda notes: None
+        """Is called when more of the text has been read. For a whole text, before any audio."""
         self.marks: list[Mark] = []
         """For text that arrives in a stream: the end of each passage that has been synthesized."""
+
+    def take_words(self) -> Iterator[Word]:
+        """The caller's words whose times have become known since the last call."""
+        return self._timer.take(self._output.speed, self._codec_delay) if self._timer else iter(())
+
+    async def _scheduled(self, live: bool) -> AsyncGenerator[AudioChunk]:
+        seconds = self._record.models
+        async with aclosing(super()._scheduled(live)) as chunks:
+            async for chunk in chunks:
+                model = self._model
+                seconds[model.name] += chunk.seconds
+                if seconds[model.name] > seconds.get(self._record.model, 0):
+                    model.label(self._record)
+                if self._timer:
+                    await self._timer.add(chunk, model.engine.times_words)
+                yield chunk
 
     async def _passages(self) -> AsyncGenerator[SpeechJob]:
         measures = self._record.measures
         if isinstance(self._text, str):
             measures["text_chars"] = len(self._text)
-            yield SpeechJob(self._sentences(self._text, last=True))
+            for job in await self._jobs(self._text, last=True):
+                yield job
             return
         async with aclosing(self._text.sentences(lambda: bool(self._engine_rate))) as texts:
             async for text in texts:
                 measures["text_chars"] = measures.get("text_chars", 0) + len(text)
-                yield SpeechJob(self._sentences(text, last=False))
+                words = ENOUGH_WORDS if self._router.needs_more(text) else 0
+                for job in await self._jobs(text, False, await self._text.peek(words)):
+                    yield job
                 self.marks.append(Mark(self.seconds, int(measures["text_chars"])))
         if self._frontend.waiting:
-            yield SpeechJob(self._sentences("", last=True), rate=self._engine_rate or SILENCE.rate)
+            for job in await self._jobs("", last=True):
+                yield job
 
-    def _sentences(self, text: str, last: bool) -> Iterator[Sentence]:
-        _, voice, language = self._selected
-        pieces = self._frontend.pieces(text, last)
+    async def _jobs(self, text: str, last: bool, following: str = "") -> Iterator[SpeechJob]:
+        """A job for each passage of the text. Taking one makes its model the current one."""
+        read: Callable[[], list[Passage]] = partial(self._read, text, last, following)
+        try:
+            passages = await self._submit(_READER, read)
+        finally:
+            self._warn()
+        self.open_ended |= len(passages) > 1
+        self.notes.voices |= dict.fromkeys(passage.voice.voice for passage in passages)
         if skipped := self._frontend.skipper.skipped_words:
-            self._record.measures["skipped_words"] = skipped
-            self.on_skipped_words(skipped)
-        for piece, following in pairwise(chain(pieces, [None])):
+            self.notes.skipped_words = self._record.measures["skipped_words"] = skipped
+        self.on_notes(self.notes)
+        return map(self._job, passages)
+
+    def _read(self, text: str, last: bool, following: str) -> list[Passage]:
+        route = partial(self._router.route, following=following)
+        passages = self._frontend.passages(text, route, last)
+        if not self._timer:
+            return passages
+        # The caller's words are found in the normalized text, so all of that is needed now.
+        pieces = [[*passage.pieces] for passage in passages]
+        spoken = [word for piece in chain(*pieces) for word in piece.text.split()]
+        language = language_code(passages[0].voice.language) or ""
+        self._timer.written += locate_written(text, spoken, language, self._dictionary)
+        return [Passage(old.voice, iter(new)) for old, new in zip(passages, pieces, strict=True)]
+
+    def _warn(self) -> None:
+        if (warning := self._router.warning) != self.notes.warning:
+            self.notes.warning = warning
+            log.warning("%s: %s", self._record.id, warning)
+
+    def _job(self, passage: Passage) -> SpeechJob:
+        self._model = passage.voice.model
+        return SpeechJob(self._sentences(passage), rate=self._engine_rate or SILENCE.rate)
+
+    def _sentences(self, passage: Passage) -> Iterator[Sentence]:
+        model, voice, language = passage.voice
+        for piece, following in pairwise(chain(passage.pieces, [None])):
             assert piece
             yield Sentence(
                 piece.text,
@@ -98,6 +175,8 @@ class Speech(AudioStream):
                 piece.pause,
                 last=not following,
                 pause_before=piece.pause_before,
+                waiting=model.scheduler.backlog,
+                timed=bool(self._timer),
             )
 
 

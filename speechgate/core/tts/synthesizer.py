@@ -10,6 +10,7 @@ import numpy as np
 from speechgate.audio import Floats
 from speechgate.audio.level import faded
 from speechgate.core.engine import CPU_STEP, Model, Step
+from speechgate.text.alignment import Span
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Sentence:
     """Seconds of silence after the sentence."""
     last: bool = True
     pause_before: float = 0.0
+    waiting: Callable[[], int] = lambda: 0
+    """Gives the number of other jobs that wait for the device, and so for this one's step."""
+    timed: bool = False
+    """The chunks should have `words`, if the engine can give them."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,12 @@ class AudioChunk:
     rate: int
     more: bool = False
     """Another chunk follows."""
+    words: Sequence[Span] = ()
+    """The times of the next words of `Sentence.text.split()`, in seconds from this chunk's start.
+    They may lie in later chunks.
+    """
+    ends: Sentence | None = None
+    """The sentence whose last chunk this is. Engines need not set it."""
 
     @property
     def seconds(self) -> float:
@@ -47,8 +58,8 @@ class SpeechJob:
 
     sentences: Iterator[Sentence]
     """The iterator normalizes the text as it goes, so it is advanced only in a CPU step."""
-    pieces: Iterator[tuple[AudioChunk, bool]] | None = None
-    """The current sentence's remaining chunks, each with whether it ends the sentence."""
+    pieces: Iterator[AudioChunk] | None = None
+    """The current sentence's remaining chunks."""
     rate: int = SILENCE.rate
     """The sample rate for a sentence that has no text and is only a pause."""
 
@@ -60,6 +71,8 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
     """The languages that every voice can speak besides its own."""
     by_name_only: Sequence[str] = ()
     """Voices that never stand in for one of OpenAI's."""
+    times_words = False
+    """The engine gives `words` for a `timed` sentence. Other engines' audio is aligned."""
 
     def language_of(self, voice: str) -> str | None:
         """The voice's language tag, or None if there is no such voice."""
@@ -83,8 +96,8 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
     def step(self, jobs: Sequence[SpeechJob]) -> list[AudioChunk | None]:
         [job] = jobs
         if job.pieces:
-            chunk, ends_sentence = next(job.pieces)
-            if ends_sentence:
+            chunk = next(job.pieces)
+            if chunk.ends:
                 job.pieces = None
             return [chunk]
         if sentence := next(job.sentences, None):
@@ -94,14 +107,15 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
         return [None if sentence else SILENCE]
 
 
-def _with_fades_and_pause(
-    chunks: Iterator[AudioChunk], sentence: Sentence
-) -> Iterator[tuple[AudioChunk, bool]]:
-    """Fade the sentence in and out, and add its pause. Yields (chunk, ends the sentence)."""
+def _with_fades_and_pause(chunks: Iterator[AudioChunk], sentence: Sentence) -> Iterator[AudioChunk]:
     for index, chunk in enumerate(chunks):
+        before = 0 if index else sentence.pause_before
+        after = 0 if chunk.more else sentence.pause
         samples = faded(chunk.samples, chunk.rate, start=not index, end=not chunk.more)
-        if sentence.pause_before and not index:
-            samples = np.pad(samples, (int(sentence.pause_before * chunk.rate), 0))
-        if not chunk.more:
-            samples = np.pad(samples, (0, int(sentence.pause * chunk.rate)))
-        yield AudioChunk(samples, chunk.rate, chunk.more or not sentence.last), not chunk.more
+        yield AudioChunk(
+            np.pad(samples, (int(before * chunk.rate), int(after * chunk.rate))),
+            chunk.rate,
+            more=chunk.more or not sentence.last,
+            words=[(start + before, end + before) for start, end in chunk.words],
+            ends=None if chunk.more else sentence,
+        )

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 
 from speechgate.core.errors import InvalidRequestError
 from speechgate.text.sentences import finished, first_sentence, may_end_sentence
@@ -11,6 +12,7 @@ _STOP_WAIT_SECONDS = 0.25
 """How long to wait for more text after a full stop, which may be the dot in "example.com"."""
 _FIRST_STOP_WAIT_SECONDS = 0.025
 """The wait is shorter for the first sentence, because the listener has no audio to play yet."""
+_PEEK_SECONDS = 0.3
 _CLAUSE_END = re.compile(r"(?<=[^\W\d])[,;:](?=\s)|[，；：،؛]")
 """A comma after a digit is left alone, as it may be part of a date or a number."""
 
@@ -57,6 +59,15 @@ class TextStream:
                 blank.clear()
             elif text:  # white space goes with the next words, because line ends are markup
                 blank.append(text)
+
+    async def peek(self, words: int) -> str:
+        """The text that has not been released, after a short wait for this many words of it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PEEK_SECONDS):
+                while not self._closed and len(self._text.split(maxsplit=words)) < words:
+                    self._changed.clear()
+                    await self._changed.wait()
+        return self._text
 
     def _ready(self) -> int:
         """How many characters can be released now."""

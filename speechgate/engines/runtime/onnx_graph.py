@@ -19,11 +19,11 @@ _FUSED_OPS = {
 class Graph:
     """An ONNX graph under construction. Values are passed by name."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, opset: int = 20) -> None:
         import onnx
 
-        self._onnx = onnx
-        opsets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid(_FUSED, 1)]
+        self._onnx, self._opset = onnx, opset
+        opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid(_FUSED, 1)]
         self._model = onnx.ModelProto(ir_version=10, opset_import=opsets)
         self._graph = self._model.graph
         self._graph.name = name
@@ -42,6 +42,11 @@ class Graph:
         self._graph.output.append(self._onnx.helper.make_tensor_value_info(name, 1, None))
         return name
 
+    def declare(self, value: str, shape: list[Any]) -> str:
+        """State a float value's shape. Sizes with the same name are equal."""
+        self._graph.value_info.append(self._onnx.helper.make_tensor_value_info(value, 1, shape))
+        return value
+
     def constant(self, value: Any) -> str:
         name = f"constant_{len(self._graph.initializer)}"
         self._graph.initializer.append(self._onnx.numpy_helper.from_array(np.asarray(value), name))
@@ -49,7 +54,8 @@ class Graph:
 
     def ops(self, kind: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
         outputs = [f"{kind}_{len(self._graph.node)}_{index}" for index in range(count)]
-        domain = _FUSED if kind in _FUSED_OPS else ""
+        is_fused = kind in _FUSED_OPS or (kind == "Gelu" and self._opset < 20)
+        domain = _FUSED if is_fused else ""
         node = self._onnx.helper.make_node(kind, inputs, outputs, domain=domain, **attributes)
         self._graph.node.append(node)
         return outputs

@@ -34,17 +34,35 @@ def session_options(threads: int) -> Any:
     return options
 
 
-def cpu_session(model: Path | bytes, threads: int, folder: Path | None = None) -> Any:
-    """`folder` holds the weights of a model that is given as bytes."""
+def cpu_session(
+    model: Path | bytes, threads: int, folder: Path | None = None, arena: bool = False
+) -> Any:
+    """`folder` holds the weights of a model that is given as bytes.
+
+    An `arena` reuses buffers within a run, which saves paging in very large tensors again and
+    again. Run such a session with `freeing_arena`.
+    """
     import onnxruntime
 
     options = session_options(threads)
+    options.enable_cpu_mem_arena = arena
     if folder:
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder))
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def open_sessions(files: Sequence[Path], device: Device) -> tuple[dict[Path, Any], Device]:
+def freeing_arena() -> Any:
+    """Options for a run on the CPU that gives its buffers back when it ends."""
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    return options
+
+
+def open_sessions(
+    files: Sequence[Path], device: Device, arena: bool = False
+) -> tuple[dict[Path, Any], Device]:
     """A session for each file, and the device they run on: the CPU if CUDA cannot be used."""
     import onnxruntime
 
@@ -62,7 +80,7 @@ def open_sessions(files: Sequence[Path], device: Device) -> tuple[dict[Path, Any
         device = device.without_gpu(
             problem or f"ONNX Runtime cannot load CUDA 12 and cuDNN 9; {_FIX}"
         )
-    return {file: cpu_session(file, device.threads) for file in files}, device
+    return {file: cpu_session(file, device.threads, arena=arena) for file in files}, device
 
 
 def _test_cudnn(options: Any, provider: tuple[str, dict[str, Any]]) -> str | None:

@@ -19,6 +19,7 @@ class TtsConfig:
     model: str
     voices: Sequence[str]
     voices_folder: str | None
+    precision: str | None
     vocoder: str | None
     language: str | None
     url: str | None

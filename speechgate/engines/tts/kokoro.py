@@ -7,7 +7,7 @@ has little audio buffered.
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,19 @@ from typing import Any
 import numpy as np
 
 from speechgate.audio import Floats
-from speechgate.audio.level import trimmed
+from speechgate.audio.level import faded, sounding
 from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Synthesizer
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.runtime.onnx_session import open_sessions
-from speechgate.engines.tts import phonemes
+from speechgate.engines.runtime.onnx_session import freeing_arena, open_sessions
+from speechgate.engines.tts import kokoro_graph, phonemes
 from speechgate.engines.tts.config import TtsConfig
+from speechgate.engines.tts.phoneme_words import PhonemeWords
+from speechgate.engines.weights.cache import converted
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.engines.weights.hub import fetch
 
-SETTINGS = {"voices", "voices_folder"}
+SETTINGS = {"voices", "voices_folder", "precision"}
 
 _RATE = 24_000
 _GAIN = np.float32(1.5)
@@ -35,6 +37,8 @@ _MAX_PHONEMES = 250
 _MIN_PHONEMES = 4
 _PHONEMES_PER_SECOND = 20
 _CLAUSE_PAUSE = 0.12
+_EARLY_SECONDS = 0.05
+"""Sounds begin this much sooner than the durations say."""
 # The language for each first letter of a voice's name. Japanese and Chinese voices are left out,
 # because they need phonemizers other than eSpeak.
 _LANGUAGES = {"a": "en-US", "b": "en-GB", "e": "es", "f": "fr", "h": "hi", "i": "it", "p": "pt-BR"}
@@ -47,11 +51,23 @@ class KokoroFiles:
     graph: Path
     tokenizer: Path
     voices: Mapping[str, Path]
+    precision: str = "float32"
 
 
 def prepare(config: TtsConfig, device: Device) -> Callable[[], Synthesizer]:
     folder = Path(config.voices_folder).expanduser() if config.voices_folder else None
-    return partial(Kokoro, fetch_files(config.model, config.voices, folder), device)
+    precision = config.precision or ("float32" if device.gpu else "int8")
+    if precision != "float32" and (precision != "int8" or device.gpu):
+        raise StartupError(f"Kokoro cannot run in {precision}; use float32, or on a CPU int8")
+    files = fetch_files(config.model, config.voices, folder)
+    return partial(Kokoro, convert(files, precision), device)
+
+
+def convert(files: KokoroFiles, precision: str) -> KokoroFiles:
+    """A graph that is not laid out as the published one runs as it is, and gives no word times."""
+    make = partial(kokoro_graph.convert, files.graph, precision)
+    graph = converted(files.graph, f"kokoro-{precision}", make) / kokoro_graph.FILE
+    return replace(files, graph=graph, precision=precision) if graph.is_file() else files
 
 
 def fetch_files(model: str, names: Sequence[str], voices_folder: Path | None) -> KokoroFiles:
@@ -84,15 +100,17 @@ def fetch_files(model: str, names: Sequence[str], voices_folder: Path | None) ->
 
 
 class Kokoro(Synthesizer):
-    framework, precision, aliases = "onnxruntime", "float32", ("kokoro",)
+    framework, aliases = "onnxruntime", ("kokoro",)
     languages = tuple(dict.fromkeys(tag.partition("-")[0] for tag in _LANGUAGES.values()))
 
     def __init__(self, files: KokoroFiles, device: Device) -> None:
         self._ids: dict[str, int] = read_json(files.tokenizer)["model"]["vocab"]
         self._styles = {name: _read_styles(file) for name, file in files.voices.items()}
         self.voices = {name: _LANGUAGES.get(name[0], "en-US") for name in files.voices}
-        sessions, device = open_sessions([files.graph], device)
-        self._session = sessions[files.graph]
+        sessions, device = open_sessions([files.graph], device, arena=True)
+        self._run_options = None if device.gpu else freeing_arena()
+        self._session, self.precision = sessions[files.graph], files.precision
+        self.times_words = files.graph.name == kokoro_graph.FILE
         self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
 
     def language_of(self, voice: str) -> str | None:
@@ -111,30 +129,39 @@ class Kokoro(Synthesizer):
         return {name: weight / total for name, weight in weights.items()} if total else {}
 
     def synthesize(self, sentence: Sentence) -> Iterator[AudioChunk]:
-        tag = sentence.language.lower()
+        phonemize = partial(self._phonemize, sentence.language.lower())
+        ipa = phonemize(sentence.text)
+        words = PhonemeWords(sentence.text if sentence.timed else "", ipa, phonemize)
+        return self._synthesize(ipa, words, sentence)
+
+    def _phonemize(self, tag: str, text: str) -> str:
         code = tag.partition("-")[0]
         espeak = _phonemizer(_ESPEAK.get(tag) or _ESPEAK.get(code, code))
-        ipa = "".join(phonemes.phonemize(espeak, sentence.text, {*self._ids, "\u0327"}))
+        ipa = "".join(phonemes.phonemize(espeak, text, {*self._ids, "\u0327"}))
         ipa = ipa.replace("c\u0327", "ç").replace("\u0327", "")
-        if code == "en":
-            ipa = ipa.replace("ʲ", "")  # Kokoro's English phoneme set lacks this glide
-        return self._synthesize(list(ipa), sentence)
+        return ipa.replace("ʲ", "") if code == "en" else ipa  # its English lacks this glide
 
-    def _synthesize(self, rest: list[str], sentence: Sentence) -> Iterator[AudioChunk]:
-        blend = self._blend(sentence.voice)
+    def _synthesize(
+        self, ipa: str, words: PhonemeWords, sentence: Sentence
+    ) -> Iterator[AudioChunk]:
+        blend, rest = self._blend(sentence.voice), ipa
         if not rest:
-            yield AudioChunk(np.zeros(0, np.float32), _RATE)
+            yield AudioChunk(np.zeros(0, np.float32), _RATE, words=words.take(0, [0], last=True))
         while rest:
             piece = next(
                 phonemes.cut(rest[: _clauses_within(rest, sentence.lead())], _MAX_PHONEMES)
             )
-            rest = list("".join(rest[len(piece) :]).lstrip())
-            samples = trimmed(self._infer(piece, blend), _RATE) * _GAIN
+            offset, rest = len(ipa) - len(rest), rest[len(piece) :].lstrip()
+            samples, edges = self._infer(piece, blend)
+            kept = sounding(samples, _RATE)
+            samples = faded(samples[kept], _RATE) * _GAIN
+            edges = (edges - kept.start / _RATE).clip(0, len(samples) / _RATE)
             if rest and piece[-1] in phonemes.CLAUSE_ENDS:
                 samples = np.pad(samples, (0, int(_CLAUSE_PAUSE * _RATE)))
-            yield AudioChunk(samples, _RATE, more=bool(rest))
+            yield AudioChunk(samples, _RATE, bool(rest), words.take(offset, edges, not rest))
 
-    def _infer(self, run: Sequence[str], blend: Mapping[str, float]) -> Floats:
+    def _infer(self, run: Sequence[str], blend: Mapping[str, float]) -> tuple[Floats, Floats]:
+        """The samples, and the times at which the phonemes begin and the last one ends."""
         # A voice has one style vector for each input length.
         styles = [self._styles[name][len(run) - 1] * share for name, share in blend.items()]
         inputs = {
@@ -142,7 +169,9 @@ class Kokoro(Synthesizer):
             "style": np.sum(styles, axis=0, dtype=np.float32, keepdims=True),
             "speed": np.ones(1, np.float32),
         }
-        return np.asarray(self._session.run(None, inputs)[0]).ravel()
+        samples, *others = self._session.run(None, inputs, self._run_options)
+        frames = others[0].ravel()[:-1] if self.times_words else np.zeros(1, np.float32)
+        return samples.ravel(), frames.cumsum() * kokoro_graph.FRAME_SECONDS - _EARLY_SECONDS
 
 
 def _clauses_within(run: Sequence[str], lead: float) -> int:

@@ -4,12 +4,13 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechgate.audio import Floats
 from speechgate.audio.level import gain_for
@@ -19,8 +20,8 @@ from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import open_sessions
 from speechgate.engines.tts import phonemes, piper_graph
 from speechgate.engines.tts.config import TtsConfig
+from speechgate.engines.tts.phoneme_words import PhonemeWords
 from speechgate.engines.tts.piper_defaults import BRYCE, JOHN, REPOSITORY, default_voices
-from speechgate.engines.tts.piper_graph import FLOW_CONTEXT
 from speechgate.engines.weights.cache import converted
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.engines.weights.hub import fetch
@@ -36,6 +37,7 @@ _MIN_CHUNK_SECONDS, _MAX_CHUNK_SECONDS = 0.55, 6.0
 _MIN_SPLIT_SECONDS = 1.5
 """Less audio than this is not worth splitting, and a clip that is sent as one chunk gets exact
 sizes in its header."""
+_SHARED_STEP_SECONDS = 0.08
 _CALIBRATION_TEXT = "1 2 3 4 5 6 7 8, a b c d e."
 """Spoken once to measure a speaker's loudness. eSpeak can say it in any language."""
 _RESPELLINGS = {
@@ -93,7 +95,7 @@ def fetch_files(model: str, names: Sequence[str]) -> dict[str, VoiceFiles]:
     prepared = {}
     for name, file in fetch_voices(model, names).items():
         read_json(config := Path(f"{file}.json"))
-        folder = converted(file, "piper", partial(piper_graph.split, file))
+        folder = converted(file, piper_graph.VARIANT, partial(piper_graph.split, file))
         parts = [folder / piper_graph.PLANNER, folder / piper_graph.RENDERER]
         prepared[name] = VoiceFiles(config, parts if parts[0].is_file() else [file])
     return prepared
@@ -109,10 +111,15 @@ class Piper(Synthesizer):
         graphs = [graph for each in files.values() for graph in each.graphs]
         sessions, device = open_sessions(graphs, device)
         self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
+        # Under load, a step on each core does more. The steps can share a session and its threads.
+        self.elastic = not device.gpu
         self._speakers: dict[str, tuple[_Voice, int]] = {}
         self._first_speakers = list(files)
+        self.times_words = all(len(each.graphs) > 1 for each in files.values())
         for name, each in files.items():
-            voice = _Voice(read_json(each.config), *(sessions[graph] for graph in each.graphs))
+            voice = _Voice(
+                read_json(each.config), self.threads, *(sessions[graph] for graph in each.graphs)
+            )
             self._speakers[name] = voice, voice.config.default_speaker_id
             if voice.config.num_speakers > 1:
                 numbered = {str(number): number for number in range(voice.config.num_speakers)}
@@ -127,11 +134,16 @@ class Piper(Synthesizer):
 
     def synthesize(self, sentence: Sentence) -> Iterator[AudioChunk]:
         voice, speaker = self._speakers[sentence.voice]
-        return voice.synthesize(voice.phonemize(sentence.text), speaker, sentence.lead)
+        runs = voice.runs(sentence.text)
+        joined = [each for run in runs for each in (*run, " ")]
+        words = PhonemeWords(sentence.text if sentence.timed else "", joined, voice.phonemize)
+        return voice.synthesize(runs, words, speaker, partial(_step_seconds, sentence))
 
 
 class _Voice:
-    def __init__(self, config: dict[str, Any], planner: Any, renderer: Any = None) -> None:
+    def __init__(
+        self, config: dict[str, Any], threads: int, planner: Any, renderer: Any = None
+    ) -> None:
         from piper import PiperConfig, PiperVoice
 
         self.config = PiperConfig.from_dict(config)
@@ -139,28 +151,30 @@ class _Voice:
         self.language: str = tag.replace("_", "-")
         self._piper = PiperVoice(planner, self.config)
         self._respellings = _RESPELLINGS.get(config.get("dataset", ""), {})
-        self._planner, self._renderer = planner, renderer
-        self._plan_names = [output.name for output in planner.get_outputs()]
+        self._planner, self._renderer, self._threads = planner, renderer, threads
         self._context = piper_graph.vocoder_context(config["audio"].get("quality"))
         self._seconds_per_frame = 1e-3  # render time, as last measured
         self._gains: dict[int, float] = {}
 
-    def phonemize(self, text: str) -> list[list[str]]:
+    def runs(self, text: str) -> list[list[str]]:
         """The text's phonemes, split into runs that are short enough for the model."""
+        return list(phonemes.cut(self.phonemize(text), _MAX_PHONEMES))
+
+    def phonemize(self, text: str) -> list[str]:
         known = self.config.phoneme_id_map
         if self.config.phoneme_type == "text":
             text = phonemes.letters(spell_digits(text, language_code(self.language) or ""), known)
         found = phonemes.phonemize(self._piper, text, known)
         for usual, clearer in self._respellings.items():
             found = list("".join(found).replace(usual, clearer))
-        return list(phonemes.cut(found, _MAX_PHONEMES))
+        return found
 
     def synthesize(
-        self, runs: list[list[str]], speaker: int, lead: Callable[[], float]
+        self, runs: list[list[str]], words: PhonemeWords, speaker: int, budget: Callable[[], float]
     ) -> Iterator[AudioChunk]:
         gain = np.float32(self.gain(speaker))
-        for samples, more in self._chunks(runs, speaker, lead):
-            yield AudioChunk(samples * gain, self.config.sample_rate, more)
+        for chunk in self._chunks(runs, words, speaker, budget):
+            yield replace(chunk, samples=chunk.samples * gain)
 
     def gain(self, speaker: int) -> float:
         """A fixed gain for each speaker, measured on first use.
@@ -170,34 +184,41 @@ class _Voice:
         if speaker not in self._gains:
             # A voice that does not use eSpeak may be unable to read the text. It says its alphabet.
             alphabet = [each for each in self.config.phoneme_id_map if each.isalpha()]
-            runs = self.phonemize(_CALIBRATION_TEXT) or [alphabet[:50]]
-            chunks = [samples for samples, _ in self._chunks(runs, speaker, lambda: math.inf)]
-            self._gains[speaker] = gain_for(np.concatenate(chunks), self.config.sample_rate)
+            runs = self.runs(_CALIBRATION_TEXT) or [alphabet[:50]]
+            chunks = self._chunks(
+                runs, PhonemeWords("", [], self.phonemize), speaker, lambda: math.inf
+            )
+            samples = np.concatenate([chunk.samples for chunk in chunks])
+            self._gains[speaker] = gain_for(samples, self.config.sample_rate)
         return self._gains[speaker]
 
     def _chunks(
-        self, runs: list[list[str]], speaker: int, lead: Callable[[], float]
-    ) -> Iterator[tuple[Floats, bool]]:
-        """Yield each chunk's samples, and whether more chunks follow."""
+        self, runs: list[list[str]], words: PhonemeWords, speaker: int, budget: Callable[[], float]
+    ) -> Iterator[AudioChunk]:
+        rate, offset = self.config.sample_rate, 0
         if not runs:
-            yield np.zeros(0, np.float32), False
-        frames_per_second = self.config.sample_rate / self.config.hop_length
+            yield AudioChunk(np.zeros(0, np.float32), rate, words=words.take(0, [0], last=True))
+        frames_per_second = rate / self.config.hop_length
         for run in runs:
-            plan = self._plan(run, speaker)
+            plan, more = self._plan(run, speaker), run is not runs[-1]
             if not self._renderer:
-                yield plan[0].ravel(), run is not runs[-1]
+                yield AudioChunk(plan[0].ravel(), rate, more)
                 continue
+            edges = _phoneme_edges(plan.pop(0).ravel(), len(run)) / frames_per_second
+            times, offset = words.take(offset, edges, not more), offset + len(run) + 1
             start, total = 0, plan[0].shape[2]
             while start < total:
                 # Every chunk renders its context frames again, so larger chunks are cheaper. Take
-                # as much as can be rendered in half the time that the client has buffered.
-                affordable = lead() / 2 / self._seconds_per_frame / frames_per_second
+                # as much as can be rendered within the budget.
+                affordable = budget() / self._seconds_per_frame / frames_per_second
                 seconds = min(max(affordable, _MIN_CHUNK_SECONDS), _MAX_CHUNK_SECONDS)
                 end = start + math.ceil(seconds * frames_per_second)
                 if total - start < max(1.5 * seconds, _MIN_SPLIT_SECONDS) * frames_per_second:
                     end = total
-                yield self._render(plan, start, end), end < total or run is not runs[-1]
-                start = end
+                yield AudioChunk(
+                    self._render(plan, range(start, end)), rate, end < total or more, times
+                )
+                start, times = end, []
 
     def _plan(self, run: list[str], speaker: int) -> list[Floats]:
         config, ids = self.config, self._piper.phonemes_to_ids(run)
@@ -211,17 +232,24 @@ class _Voice:
             inputs["sid"] = np.array([speaker], np.int64)
         return list(self._planner.run(None, inputs))
 
-    def _render(self, plan: list[Floats], start: int, end: int) -> Floats:
-        total = plan[0].shape[2]
-        low, high = max(0, start - self._context), min(total, end + self._context)
-        first = max(0, low - FLOW_CONTEXT)
-        inputs: dict[str, Any] = {
-            name: each[:, :, first : high + FLOW_CONTEXT] if each.shape[2] == total else each
-            for name, each in zip(self._plan_names, plan, strict=True)
-        }
-        inputs[piper_graph.KEEP_FROM] = np.array([low - first], np.int64)
-        inputs[piper_graph.KEEP_TO] = np.array([high - first], np.int64)
+    def _render(self, plan: list[Floats], frames: range) -> Floats:
         started = time.perf_counter()
-        frames = self._renderer.run(None, inputs)[0].reshape(high - low, -1)
-        self._seconds_per_frame = (time.perf_counter() - started) / (high - low)
-        return np.asarray(frames[start - low : end - low].ravel())
+        samples = piper_graph.render(self._renderer, plan, frames, self._context, self._threads)
+        self._seconds_per_frame = (time.perf_counter() - started) / (len(frames) + self._context)
+        return samples
+
+
+def _step_seconds(sentence: Sentence) -> float:
+    """Half of what the listener has buffered. Jobs that are waiting get their share of that."""
+    waiting, seconds = sentence.waiting(), sentence.lead() / 2
+    return min(seconds / (waiting + 1), _SHARED_STEP_SECONDS) if waiting else seconds
+
+
+def _phoneme_edges(durations: Floats, count: int) -> NDArray[np.float64]:
+    """The frames at which the phonemes begin, and the last one ends.
+
+    The model's input is a start mark, the phonemes and an end mark, with a blank between each two.
+    A blank's frames are shared between its neighbours.
+    """
+    places = np.linspace(1.5, len(durations) - 1.5, count + 1)
+    return np.asarray(np.interp(places, range(len(durations) + 1), [0, *durations.cumsum()]))

@@ -5,16 +5,21 @@ The planner reads the whole sentence and expands it to frames, which fixes its p
 output equals the same frames of an unchunked run.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from speechgate.audio import Floats
+from speechgate.engines.tts.piper_planner import Planner
+from speechgate.engines.tts.piper_renderer import KEEP_FROM, KEEP_TO, ROWS, Renderer
+
+VARIANT = "piper-fused"
+"""The cache entry's name. It changes when the graphs do."""
 PLANNER, RENDERER = "planner.onnx", "renderer.onnx"
-FLOW_CONTEXT = 32
-"""The flow's receptive field, in frames on each side."""
-KEEP_FROM, KEEP_TO = "keep_from", "keep_to"
-"""Names of the renderer's inputs that select which of the flow's frames go on to the vocoder."""
+_FLOW_CONTEXT, _ROW_CONTEXT = 32, 2
+"""The receptive fields of the flow and of the vocoder's later stages, in frames on each side."""
 
 
 def vocoder_context(quality: str | None) -> int:
@@ -25,12 +30,38 @@ def vocoder_context(quality: str | None) -> int:
     return 10 if quality in ("x_low", "low", "medium") else 14
 
 
+def render(renderer: Any, plan: Sequence[Floats], frames: range, context: int, rows: int) -> Floats:
+    """The samples of these frames. `plan` is the planner's output without the durations."""
+    total = plan[0].shape[2]
+    low, high = max(0, frames.start - context), min(total, frames.stop + context)
+    first = max(0, low - _FLOW_CONTEXT)
+    values = [
+        each[:, :, first : high + _FLOW_CONTEXT] if each.shape[2] == total else each
+        for each in plan
+    ]
+    size = -(-len(frames) // rows)
+    width = min(size + 2 * _ROW_CONTEXT, high - low)
+    starts = (np.array(frames[::size]) - _ROW_CONTEXT).clip(low, high - width)
+    inputs: dict[str, Any] = {
+        KEEP_FROM: np.array([low - first]),
+        KEEP_TO: np.array([high - first]),
+        ROWS: starts[:, None] - low + np.arange(width),
+    }
+    inputs |= zip((each.name for each in renderer.get_inputs()), values, strict=False)
+    samples = renderer.run(None, inputs)[0].reshape(len(starts), width, -1)
+    row = np.arange(len(frames)) // size
+    return np.asarray(samples[row, np.array(frames) - starts[row]].ravel())
+
+
 def split(source: Path, target: Path) -> None:
-    """Write both parts into `target`, or nothing if the graph is not laid out as Piper's are."""
+    """Write both parts into `target`, or nothing if the graph is not laid out as Piper's are.
+
+    The planner gives each input's duration in frames, and then the renderer's inputs in order.
+    """
     import onnx
 
     model = onnx.load(source)
-    graph, helper = model.graph, onnx.helper
+    graph, opset = model.graph, model.opset_import[0].version
     producers = {name: node for node in graph.node for name in node.output}
     # Older exports have no names on their nodes, but all keep the names of their weights.
     convs_by_weight = {node.input[1]: node for node in graph.node if node.op_type == "Conv"}
@@ -38,7 +69,8 @@ def split(source: Path, target: Path) -> None:
         convs_by_weight.get("flow.flows.6.pre.weight"),
         convs_by_weight.get("dec.conv_pre.weight"),
     )
-    if flow is None or vocoder is None:
+    durations = [node.output[0] for node in graph.node if node.op_type == "Ceil"]
+    if flow is None or vocoder is None or len(durations) != 1 or opset < 13:
         return
     halves = producers[flow.input[0]]
     flipped = producers[halves.input[0]]
@@ -50,18 +82,27 @@ def split(source: Path, target: Path) -> None:
     used = {name for node in graph.node if rendered.intersection(node.input) for name in node.input}
     # The renderer takes the frames, and also the mask and the speaker conditioning.
     shared = [frames, *sorted(used & varying - rendered)]
-    graph.value_info.extend(helper.make_tensor_value_info(name, 1, [None] * 3) for name in shared)
 
-    graph.input.extend(helper.make_tensor_value_info(n, 7, [1]) for n in (KEEP_FROM, KEEP_TO))
-    graph.initializer.append(onnx.numpy_helper.from_array(np.array([2]), "time_axis"))
-    keep = helper.make_node("Slice", [vocoder.input[0], KEEP_FROM, KEEP_TO, "time_axis"], ["kept"])
-    vocoder.input[0] = "kept"
-    graph.node.insert(list(graph.node).index(vocoder), keep)
+    timed = _downstream(graph, durations) - rendered
+    products = [node.output[0] for node in graph.node if node.op_type == "MatMul"]
+    planner = Planner(model, durations[0], [name for name in products if name in timed])
+    for each in graph.input:
+        kind = each.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
+        planner.input(each.name, dtype.type, [None] * len(kind.shape.dim))
+    planner.copy()
+    for at, name in enumerate([*durations, *shared]):
+        planner.output(f"plan_{at}", name)
 
-    parts = onnx.utils.Extractor(model)
-    onnx.save(parts.extract_model(inputs, shared), target / PLANNER)
-    renderer = parts.extract_model([*shared, KEEP_FROM, KEEP_TO], [graph.output[0].name])
-    onnx.save(renderer, target / RENDERER)
+    renderer = Renderer(model)
+    for name in shared:
+        renderer.input(name, np.float32, [1, None, None])
+    for name, shape in ((KEEP_FROM, [1]), (KEEP_TO, [1]), (ROWS, [None, None])):
+        renderer.input(name, np.int64, shape)
+    renderer.copy()
+    renderer.output("samples", graph.output[0].name)
+    planner.save(target / PLANNER)
+    renderer.save(target / RENDERER)
 
 
 def _downstream(graph: Any, names: list[str]) -> set[str]:

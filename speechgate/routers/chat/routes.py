@@ -18,6 +18,7 @@ from speechgate.routers.chat import audio, schemas
 from speechgate.routers.http.dependencies import GatewayDep, LimitsDep, MemoryDep, RecordDep
 from speechgate.routers.http.fields import Voice
 from speechgate.routers.http.json_body import JsonBody, JsonRoute
+from speechgate.routers.http.replies import speech_headers
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.streams import EVENT_STREAM, event_stream
 
@@ -88,7 +89,9 @@ async def chat(
         chunks = audio.with_speech(chunks, text_stream, speech, body.stream, memory)
     if body.stream:
         return event_stream(_filter_usage(chunks, bool(body.stream_options.get("include_usage"))))
-    return _json(await _collect(chunks))
+    reply = _json(await _collect(chunks))
+    reply.headers.update(speech_headers(speech.notes) if speech else {})
+    return reply
 
 
 @router.post("/v1/responses", responses=ok_response(schemas.ModelResponse, EVENT_STREAM))

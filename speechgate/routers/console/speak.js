@@ -1,12 +1,16 @@
 // The speech card.
 
-import { blobOf, call, get } from "./api.js";
-import { download, onSubmit, restoreChoice, setOptions } from "./page.js";
+import { blobOf, call, events, get, showCurl } from "./api.js";
+import { markWords } from "./marker.js";
+import { download, make, onSubmit, restoreChoice, setOptions } from "./page.js";
 
+const ROUTE = "v1/audio/speech";
 const HEADERLESS = ["pcm", "ulaw", "alaw"];
 const card = document.querySelector("#speak");
 const player = card.querySelector("audio");
-const { input, voice, format, speed, save } = card.elements;
+const output = card.querySelector(".spoken");
+const setWords = markWords(player, output);
+const { input, voice, format, speed, timed, save } = card.elements;
 
 restoreChoice(format);
 
@@ -21,7 +25,40 @@ function clearAudio() {
   URL.revokeObjectURL(player.src);
   player.removeAttribute("src");
   player.load();
-  player.hidden = save.disabled = true;
+  player.hidden = output.hidden = save.disabled = true;
+}
+
+// Word times come only as events, so the file is put together from those.
+async function speakTimed(json, signal) {
+  const [parts, words] = [[], []];
+  const body = { ...json, stream: true, stream_format: "sse", timestamps: true };
+  for await (const event of events(await call(ROUTE, { signal, json: body }))) {
+    if (event.audio) parts.push(Uint8Array.from(atob(event.audio), (byte) => byte.charCodeAt(0)));
+    if (event.type === "speech.word") words.push(event);
+  }
+  if (json.response_format === "wav") {
+    // A streamed header has no sizes.
+    const [header, size] = [new DataView(parts[0].buffer), new Blob(parts).size];
+    header.setUint32(4, size - 8, true);
+    header.setUint32(40, size - 44, true);
+  }
+  showWords(json.input, words);
+  return new Blob(parts);
+}
+
+function showWords(text, words) {
+  const paragraph = make("p", { dir: "auto" });
+  let position = 0;
+  const spoken = words.flatMap(({ word, start, end }) => {
+    const found = Math.max(position, text.indexOf(word, position));
+    const element = make("span", { "data-start": start }, word);
+    paragraph.append(text.slice(position, found), element);
+    position = found + word.length;
+    return end > start ? [{ start, end, element }] : [];
+  });
+  output.replaceChildren(paragraph);
+  output.hidden = false;
+  setWords(spoken);
 }
 
 onSubmit(card, async (signal) => {
@@ -31,10 +68,12 @@ onSubmit(card, async (signal) => {
     input: input.value, voice: voice.value, response_format: format.value, speed: speed.valueAsNumber, stream: false,
   };
   const saveAs = `speech.${format.value}`;
-  const audio = await blobOf(await call("v1/audio/speech", { card, signal, json, saveAs }));
+  const playable = !HEADERLESS.includes(json.response_format);
+  showCurl(card, ROUTE, { json, saveAs });
+  const audio = await (timed.checked && playable ? speakTimed(json, signal) : call(ROUTE, { signal, json }).then(blobOf));
   save.onclick = () => download(audio, saveAs);
   save.disabled = false;
-  if (HEADERLESS.includes(json.response_format)) return "Browsers cannot play raw samples; download them.";
+  if (!playable) return "Browsers cannot play raw samples; download them.";
   player.src = URL.createObjectURL(audio);
   player.hidden = false;
   return player.play().then(() => "", ({ name }) =>

@@ -1,21 +1,18 @@
 // Shows a finished transcript by speaker, and keeps it in step with the player.
 
+import { markWords } from "./marker.js";
 import { clock, make } from "./page.js";
 import { COLORS } from "./rows.js";
 
 const PARAGRAPH_PAUSE = 2; // seconds
 const PARAGRAPH_WORDS = 100; // a longer paragraph ends with its sentence
-const MARK_LINGERS = 0.5; // seconds after its word, so that the mark does not flicker between words
-const SEEK_ERROR = 0.002; // the player may land this far before the time that it was given
 
 const card = document.querySelector("#transcribe");
 const output = card.querySelector(".output");
 const nameFields = card.querySelector(".names");
 const player = card.querySelector("video"); // a video element also plays audio files
+const setWords = markWords(player, output);
 let playerFile = null;
-let words = []; // each word's `start`, `end` and `element`, in order of time
-let marked = null;
-let frame = 0;
 
 export const playerSeconds = () => player.duration;
 
@@ -41,7 +38,7 @@ player.addEventListener("error", () => {
 export function clearTranscript() {
   output.replaceChildren();
   nameFields.replaceChildren();
-  words = [];
+  setWords([]);
 }
 
 // Groups the words into paragraphs of one speaker. Each word gets the `gap` that comes before it in the
@@ -80,6 +77,7 @@ function addSpeaker(label, color, names) {
 // `reply` is verbose_json with words. `names` is filled with the names that the user gives the speakers.
 export function showTranscript(reply, names) {
   clearTranscript();
+  const words = [];
   const labels = [...new Set(reply.words.map((word) => word.speaker))].filter(Boolean);
   const speakers = new Map(labels.map((label, at) => [label, addSpeaker(label, COLORS[at % COLORS.length], names)]));
   for (const run of paragraphs(reply)) {
@@ -99,53 +97,5 @@ export function showTranscript(reply, names) {
     }
     output.append(paragraph);
   }
-  words.sort((a, b) => a.start - b.start); // channels may overlap
-  output.scrollTop = 0;
-  if (player.currentTime) mark(true);
+  setWords(words.sort((a, b) => a.start - b.start)); // channels may overlap
 }
-
-const wordIndex = () => words.findLastIndex((word) => word.start <= player.currentTime + SEEK_ERROR);
-
-function isInView(element) {
-  const [box, view] = [element, output].map((each) => each.getBoundingClientRect());
-  return box.top >= view.top && box.bottom <= view.bottom;
-}
-
-// Marks the word being played. The view follows it, unless the user has scrolled away to read.
-function mark(jumped) {
-  const word = words[wordIndex()];
-  if (word !== marked || jumped) {
-    const following = jumped || !marked || isInView(marked.element);
-    marked?.element.removeAttribute("aria-current");
-    marked = word;
-    if (word && following && !isInView(word.element)) {
-      output.scrollTop += word.element.getBoundingClientRect().top - output.getBoundingClientRect().top - 40;
-    }
-  }
-  if (word) word.element.ariaCurrent = player.currentTime < word.end + MARK_LINGERS ? "true" : null;
-}
-
-// The timeupdate event comes only about four times a second, which would miss short words.
-function follow() {
-  mark(false);
-  cancelAnimationFrame(frame);
-  if (!player.paused) frame = requestAnimationFrame(follow);
-}
-
-player.addEventListener("play", follow);
-player.addEventListener("seeking", () => mark(true));
-
-output.addEventListener("click", ({ target }) => {
-  if (target.dataset.start && getSelection().isCollapsed) player.currentTime = Number(target.dataset.start);
-});
-output.addEventListener("keydown", (event) => {
-  if (!words.length || player.hidden || event.altKey || event.ctrlKey || event.metaKey) return;
-  const now = words[wordIndex()]?.start ?? -1;
-  const seek = (word) => word && (player.currentTime = word.start);
-  if (event.key === "ArrowRight") seek(words.find((word) => word.start > now));
-  else if (event.key === "ArrowLeft") seek(words.findLast((word) => word.start < now));
-  else if (event.key !== " ") return;
-  else if (player.paused) player.play().catch(() => {}); // pausing again at once rejects it
-  else player.pause();
-  event.preventDefault();
-});

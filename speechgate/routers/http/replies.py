@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
 
 from speechgate.core.stt.segments import Segment
+from speechgate.core.tts.speech import Notes
 
 _AUDIO_TOKENS_PER_SECOND = 50  # the rate of Whisper's encoder
 
@@ -13,6 +15,15 @@ _AUDIO_TOKENS_PER_SECOND = 50  # the rate of Whisper's encoder
 def audio_tokens(seconds: float) -> int:
     """Convert a duration to tokens, because a stream's `usage` can only be given in tokens."""
     return math.ceil(seconds * _AUDIO_TOKENS_PER_SECOND)
+
+
+def speech_headers(notes: Notes) -> dict[str, str]:
+    headers = {
+        "x-speech-voices": ", ".join(quote(voice[:200], safe=":+()") for voice in notes.voices),
+        "x-speech-warning": notes.warning,
+        "x-skipped-words": str(notes.skipped_words or ""),
+    }
+    return {name: value for name, value in headers.items() if value}
 
 
 def languages(segments: Sequence[Segment]) -> list[dict[str, str]]:

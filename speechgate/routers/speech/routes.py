@@ -1,12 +1,13 @@
 """OpenAI's speech route."""
 
 import base64
-from collections.abc import AsyncGenerator
+import re
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from speechgate.audio.encode import AudioFormat
 from speechgate.core.errors import InvalidRequestError
@@ -15,7 +16,7 @@ from speechgate.core.tts.speech import Speech, SpeechRequest
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.fields import Text, Voice
 from speechgate.routers.http.json_body import JsonBody, JsonRoute
-from speechgate.routers.http.replies import audio_tokens
+from speechgate.routers.http.replies import audio_tokens, speech_headers
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.streams import EVENT_STREAM, StreamedReply, WholeFile, event_stream
 
@@ -23,6 +24,13 @@ router = APIRouter(tags=["Audio"], route_class=JsonRoute)
 
 _MAX_DELTA_BYTES = 24_000
 """Audio bytes in one event. Some clients cannot read a line of over 64 KiB."""
+
+
+def _bits_per_second(given: Any) -> Any:
+    """64000, 64 and "64k" are the same, since no codec goes below 1000."""
+    if isinstance(given, str) and (found := re.fullmatch(r"([0-9]{1,6}) ?(?i:k|kbps)?", given)):
+        given = int(found[1])
+    return given * 1000 if type(given) is int and 0 < given < 1000 else given
 
 
 class SpeechBody(JsonBody):
@@ -35,7 +43,9 @@ class SpeechBody(JsonBody):
     stream: bool = True
     language: str = ""
     sample_rate: int | None = None
+    bitrate: Annotated[int | None, BeforeValidator(_bits_per_second)] = None
     normalize: bool | None = None
+    timestamps: bool = False
     instructions: Annotated[str, Field(description="Accepted; no engine uses it.")] = ""
 
 
@@ -50,12 +60,18 @@ async def speech(body: SpeechBody, gateway: GatewayDep, record: RecordDep) -> Re
         raise InvalidRequestError(
             "'stream' is false, and stream_format sse is a stream; leave one out.", param="stream"
         )
+    if body.timestamps and body.stream_format != "sse":
+        raise InvalidRequestError(
+            "Word times come as events, so 'timestamps' needs stream_format sse.",
+            param="timestamps",
+        )
     request = SpeechRequest(
         text=body.input,
         voice=body.voice,
         language=body.language,
-        output=OutputFormat(body.response_format, body.sample_rate, body.speed),
+        output=OutputFormat(body.response_format, body.sample_rate, body.speed, body.bitrate),
         normalize=body.normalize,
+        timestamps=body.timestamps,
     )
     job = gateway.speak(record, body.model, request)
     reply: Response
@@ -65,21 +81,31 @@ async def speech(body: SpeechBody, gateway: GatewayDep, record: RecordDep) -> Re
         reply = StreamedReply(job.stream(), job.media_type)
     else:
         reply = WholeFile(job)
-    # The headers are sent with the first audio, and the words have been counted by then.
+    # The headers are sent with the first audio, and the whole text has been read by then.
     headers = reply.headers
-    job.on_skipped_words = lambda count: headers.update({"x-skipped-words": str(count)})
+    job.on_notes = lambda notes: headers.update(speech_headers(notes))
     return reply
 
 
 async def _events(job: Speech, characters: int) -> AsyncGenerator[dict[str, Any]]:
     async with aclosing(job.stream()) as chunks:
         async for chunk in chunks:
+            for event in _word_events(job):
+                yield event
             for start in range(0, len(chunk), _MAX_DELTA_BYTES):
                 audio = base64.b64encode(chunk[start : start + _MAX_DELTA_BYTES]).decode()
                 yield {"type": "speech.audio.delta", "audio": audio}
+    for event in _word_events(job):
+        yield event
     output_tokens = audio_tokens(job.seconds)
     usage = {"input_tokens": characters, "output_tokens": output_tokens}
     yield {
         "type": "speech.audio.done",
         "usage": usage | {"total_tokens": characters + output_tokens},
     }
+
+
+def _word_events(job: Speech) -> Iterator[dict[str, Any]]:
+    for word in job.take_words():
+        start, end = round(word.start, 3), round(word.end, 3)
+        yield {"type": "speech.word", "word": word.text, "start": start, "end": end}

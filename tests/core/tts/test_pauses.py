@@ -10,11 +10,11 @@ from speechgate.app.serving.core import Core
 from speechgate.core.models import ModelTask
 from speechgate.core.requests.record import Record
 from speechgate.core.tts.audio_stream import OutputFormat
-from speechgate.core.tts.frontend import MAX_TOTAL_PAUSE_SECONDS, TextFrontend
+from speechgate.core.tts.frontend import MAX_TOTAL_PAUSE_SECONDS
 from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.core.tts.text_stream import TextStream
-from speechgate.text.speakable import Dictionary
+from tests.support.frontend import OneVoice
 from tests.support.rig import BlockingSynthesizer
 
 
@@ -86,7 +86,7 @@ async def test_streamed_reasoning_never_reaches_the_engine_and_held_text_does():
 
 
 def test_the_pauses_of_one_request_have_a_limit():
-    pieces = TextFrontend("voice", "de", Dictionary({})).pieces("Ja [pause:10s]" * 400)
+    pieces = OneVoice("de", {}).pieces("Ja [pause:10s]" * 400)
     pauses = [piece.pause for piece in pieces]
     assert sum(pause for pause in pauses if pause > 0.5) == MAX_TOTAL_PAUSE_SECONDS
     assert len(pauses) == 400

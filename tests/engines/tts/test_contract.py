@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.support.helpers import decoded, error_of, wav, wer
-from tests.support.server import DATA, serve
+from tests.support.helpers import decoded, error_of, timed_speech, wav, wer
+from tests.support.server import DATA, only, serve
 from tests.support.speech_models import (
     KOKORO,
     sovits_server,
@@ -42,7 +42,8 @@ def engine(request, tmp_path_factory, spoken):
             table = f'[[tts]]\nmodel = "{tiny_coqui(folder)}"\nreferences.me.audio = "me.wav"'
             voices = ["ann", "bob", "me"]
         (config := folder / "speechgate.toml").write_text(table)
-        flags = ("--stt=none", "--embedding=none", "--rerank=none", f"--config={config}")
+        aligner = "none" if name in ("piper", "kokoro") else "openai/whisper-base"
+        flags = *only(stt=aligner, tts=None), f"--config={config}"
         server = stack.enter_context(serve(*flags))
 
         def post(text, **fields):
@@ -94,6 +95,17 @@ def test_a_long_run_of_words_with_no_punctuation_is_all_spoken(engine):
     assert len(engine.say(words * 14)) > 5.5 * len(engine.say(words * 2))
 
 
+def test_word_times_mark_where_each_word_is_said(engine, client):
+    text = "When it stopped, **12** boats came. Good."
+    audio, words = timed_speech(engine.server, text, voice=engine.voices[0], response_format="pcm")
+    assert [word["word"] for word in words] == text.split()
+    if engine.name != "coqui":  # its weights are random
+        start, end = (round(24_000 * time) for time in (words[3]["start"], words[5]["end"]))
+        part = wav(np.pad(decoded(audio, "pcm")[start:end], 6000), 24_000)
+        heard = client.audio.transcriptions.create(model="whisper-1", file=part, language="en")
+        assert heard.text.lower().replace("twelve", "12").strip(" .") == "12 boats came"
+
+
 def test_text_with_nothing_to_say_is_a_short_silence(engine):
     samples = engine.say("!")
     assert 0 < len(samples) < 12_000
@@ -114,4 +126,8 @@ def test_a_language_is_used_or_refused(engine):
     assert error_of(engine.post("Hi สวัสดี."), 400)["param"] == "input"
     if engine.name in ("kokoro", "coqui"):
         assert not alike(engine.say("Six chats.", language="fr"), engine.say("Six chats."))
+    if engine.name == "kokoro":
+        text = "Le train part à midi du deuxième quai.\n\nIl treno parte dal secondo binario."
+        voices = engine.post(text, voice="alloy").headers["x-speech-voices"]
+        assert voices == f"ff_siwis, {engine.post('Hi.', voice='').headers['x-speech-voices']}"
     assert "chats" not in engine.server.log

@@ -67,6 +67,22 @@ def test_kokoro_cuts_at_clauses_only_for_a_waiting_listener(data):
     assert [engine.language_of(v) for v in ("af_heart(0)", "af_heart+", "x")] == [None] * 3
 
 
+def test_kokoro_in_float32_is_the_published_graph_and_in_int8_is_close(data):
+    published = kokoro.fetch_files(KOKORO, ["af_heart"], data / "kokoro-voices")
+
+    def spectrum(files):
+        engine = kokoro.Kokoro(files, Device(2))
+        [chunk] = engine.synthesize(Sentence("We can go home.", "af_heart", "en-US"))
+        frames = np.lib.stride_tricks.sliding_window_view(chunk.samples[:24_000], 1024)[::256]
+        return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+
+    expected = spectrum(published)
+    for precision, bound in (("float32", 0.001), ("int8", 0.15)):
+        files = kokoro.convert(published, precision)
+        assert files.graph != published.graph
+        assert np.linalg.norm(spectrum(files) - expected) < bound * np.linalg.norm(expected)
+
+
 def test_a_voice_is_found_in_any_model_and_openais_names_follow_the_language():
     def model(**voices):
         return SimpleNamespace(
@@ -95,6 +111,8 @@ def test_a_gpt_sovits_failure_is_never_taken_for_speech(tmp_path):
             ]
             assert asked == ["zh", "en", "Hello there."]
             assert "silence" in error_of(post(ROUTE, json={"input": "Fail."}), 502)["message"]
+            timed = {"input": "Hi.", "stream_format": "sse", "timestamps": True}
+            assert "--stt MODEL" in error_of(post(ROUTE, json=timed), 400)["message"]
             late = {"input": "Fine. Fail.", "response_format": "wav"}
             with pytest.raises(httpx.RemoteProtocolError):
                 post(ROUTE, json=late)
@@ -120,6 +138,7 @@ def test_a_reference_that_gpt_sovits_lacks_stops_start_up(tmp_path):
         ('[[tts]]\nmodel = "rhasspy/piper-voices"\nvocoder = "x"', "no setting 'vocoder'"),
         ('[[tts]]\nmodel = "gpt-sovits"', "url"),
         (f'[[tts]]\nmodel = "{KOKORO}"\nvoices_folder = "nowhere"', "no voice in nowhere"),
+        (f'[[tts]]\nmodel = "{KOKORO}"\nprecision = "float16"', "use float32"),
         pytest.param(
             'tts = "tts_models/en/ljspeech/tacotron2-DDC"',
             "extra 'coqui'",

@@ -32,6 +32,22 @@ def test_every_speech_format_can_be_chosen_and_downloaded(page):
     expect(format).to_have_value("wav")
 
 
+def test_the_word_being_spoken_is_marked_and_a_click_seeks(page):
+    text = "Pay <b>$20</b> now,\nand close the door."
+    page.locator("#speak textarea").fill(text)
+    button(page, "Speak").click()
+    marked = page.locator(".spoken [aria-current]")
+    expect(marked).to_have_text("door.")
+    assert page.locator(".spoken").inner_text() == text
+    page.locator("audio").evaluate("audio => audio.pause()")
+    page.locator(".spoken span", has_text="$20").click()
+    expect(marked).to_have_text("<b>$20</b>")
+    page.locator("[name=timed]").uncheck()
+    button(page, "Speak").click()
+    expect(page.locator("audio")).to_be_visible()
+    expect(page.locator(".spoken")).to_be_hidden()
+
+
 def test_every_pair_of_texts_is_compared(page, keyed):
     texts = ["It is cold.", "A cat sleeps.", "Bananas are yellow.", "The kitten is asleep."]
     page.locator("#embed textarea").fill("\n".join(texts))

@@ -1,0 +1,48 @@
+"""How often a sentence gets a voice of its language, with Kokoro's voices loaded.
+
+python -m benchmarks.speech_languages --data FOLDER --sentences fr=FILE es=FILE en=FILE
+
+Each file has one sentence to a line. The voices are chosen in process, and nothing is synthesized.
+"""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from benchmarks.data import parser
+from benchmarks.speech import KOKORO, harvard, kokoro_voices
+from speechgate.core.tts.voice_router import VoiceRouter
+from speechgate.engines.runtime.devices import Device
+from speechgate.engines.tts import kokoro
+from speechgate.text.languages import language_code
+
+REPLIES = ["No.", "Pardon?", "Yes, sir.", "OK!", "Sure, no problem.", "Me too.", "A la carte?"]
+
+
+def main() -> None:
+    flags = parser(__doc__)
+    flags.add_argument("--sentences", nargs="*", default=[], metavar="LANGUAGE=FILE")
+    args = flags.parse_args()
+    engine = kokoro.Kokoro(kokoro.fetch_files(KOKORO, [], kokoro_voices(args.data)), Device(1))
+    models: list[Any] = [SimpleNamespace(engine=engine)]
+
+    def report(name: str, code: str, lines: list[str]) -> None:
+        routers = [VoiceRouter(models, {}, "alloy", "", streamed=False) for _ in lines]
+        voices = [router.route([line])[0] for router, line in zip(routers, lines, strict=True)]
+        right = sum(
+            language_code(engine.voices[each.voice]) == code == language_code(each.language)
+            for each in voices
+        )
+        warned = sum(bool(router.warning) for router in routers)
+        print(f"{name}: {right} of {len(lines)}, {right / len(lines):.1%}; {warned} warnings")
+
+    report("Harvard", "en", harvard(args.data))
+    report("Short replies", "en", REPLIES)
+    for code, file in (each.split("=", 1) for each in args.sentences):
+        lines = [x.split() for x in Path(file).read_text().splitlines() if len(x.split()) >= 6]
+        report(code, code, [" ".join(words) for words in lines])
+        report(f"{code}, the first six words", code, [" ".join(words[:6]) for words in lines])
+
+
+if __name__ == "__main__":
+    main()

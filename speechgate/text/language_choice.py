@@ -1,0 +1,81 @@
+"""Chooses the language in which to speak each paragraph of one text.
+
+A lead is the logarithm of how much likelier the identifier finds one language than another.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+
+import regex
+
+from speechgate.text.identify import identify
+from speechgate.text.languages import NAMES
+from speechgate.text.scripts import unreadable
+
+ENOUGH_WORDS = 6
+_MIN_WORDS = 3
+_LEAD = 1.0
+"""What a language needs over `ENOUGH_WORDS`. Each word fewer adds as much again."""
+_CLEAR_LEAD = 2.5
+_OPENING_CHARACTERS = 300
+_WORD = regex.compile(r"[¿¡]?\p{L}[\p{L}\p{M}'’]*")
+
+
+class LanguageChooser:
+    def __init__(self, default: str, spoken: Collection[str], by_sentence: bool = False) -> None:
+        """`spoken` are the languages that have a voice. With `by_sentence`, the text is still
+        arriving, and its parts may be sentences of one paragraph.
+        """
+        self._default, self._spoken = default, [*dict.fromkeys([default, *spoken])]
+        self._lead_to_return = _CLEAR_LEAD if by_sentence else 0.0
+        self._current: str | None = None
+        self.unspoken: list[str] = []
+        """The languages that were found, and have no voice."""
+
+    def needs_more(self, opening: str) -> bool:
+        """Whether the text begins with too little to tell, such as "Hola,"."""
+        words = _words(opening)
+        if self._current or len(self._spoken) == 1 or not 0 < len(words) < ENOUGH_WORDS:
+            return False
+        default, *others = map(self._scores(words).__getitem__, self._spoken)
+        return default - max(others) < _CLEAR_LEAD
+
+    def choose(self, paragraphs: Sequence[str], following: str = "") -> list[str]:
+        """The language of each. `following` is text that has arrived, but is not spoken yet."""
+        if not self._current and any(map(_WORD.search, paragraphs)):
+            self._current = self._default
+            if following or len(paragraphs) > 1:  # so that a title follows its text
+                opening = " ".join([*paragraphs[:_OPENING_CHARACTERS], following])
+                self._choose(opening[:_OPENING_CHARACTERS])
+        return [*map(self._choose, paragraphs)]
+
+    def _choose(self, paragraph: str) -> str:
+        current, words = self._current or self._default, _words(paragraph)
+        if not words:
+            return current
+        count = len(words)
+        if 2 * sum(len(word) for word in words if unreadable(word, current)) > sum(map(len, words)):
+            count = ENOUGH_WORDS  # the present voice could not say it at all
+        if count < _MIN_WORDS and current == self._default:
+            return current
+        scores = self._scores(words)
+        needed = _LEAD * max(1, ENOUGH_WORDS + 1 - count) if count >= _MIN_WORDS else math.inf
+        likeliest, best = (max(each, key=scores.__getitem__) for each in (scores, self._spoken))
+        if scores[likeliest] - scores[best] > max(needed, _CLEAR_LEAD):
+            self.unspoken += [likeliest] * (likeliest not in self.unspoken)
+            current = self._default
+        elif scores[best] - scores[current] > needed:
+            current = best
+        elif scores[self._default] - scores[current] > self._lead_to_return:
+            current = self._default
+        self._current = current
+        return current
+
+    def _scores(self, words: Sequence[str]) -> dict[str, float]:
+        found = identify(" ".join(words), NAMES.keys() | self._spoken)
+        return {code: math.log(probability) for code, probability in found.items()}
+
+
+def _words(text: str) -> list[str]:
+    """Capitals, digits and signs only mislead the identifier."""
+    return _WORD.findall(text[: 10 * _OPENING_CHARACTERS].lower())

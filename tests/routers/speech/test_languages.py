@@ -1,0 +1,128 @@
+"""OpenAI's voice names follow the text's language, across models and on every protocol."""
+
+import base64
+import json
+
+import pytest
+from websockets.sync.client import connect
+from wyoming.client import AsyncTcpClient
+from wyoming.tts import Synthesize
+
+from tests.support.helpers import error_of, timed_speech
+from tests.support.llm import chunk, scripted_llm
+from tests.support.server import STEADY, only, serve
+from tests.support.speech_models import relabelled_piper
+
+ENGLISH = "The train leaves at noon."
+FRENCH = "Le train part à midi du deuxième quai."
+GERMAN = "Der Zug fährt mittags vom zweiten Bahnsteig ab."
+DEFAULT = "en_US-ljspeech-medium"
+
+
+@pytest.fixture(scope="module")
+def llm():
+    with scripted_llm() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def server(llm, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("voices")
+    (config := folder / "speechgate.toml").write_text(
+        f'tts = ["{DEFAULT}", "{relabelled_piper(folder, "fr_FR").name}"]\n'
+        f'[voice_aliases]\nash = "{DEFAULT}"\nnarrator = "{DEFAULT}"'
+    )
+    flags = *only(tts=None), f"--config={config}", f"--chat={llm.url}", "--wyoming-port=0"
+    with serve(*flags, command=STEADY) as running:
+        yield running
+
+
+def speak(server, text, **fields):
+    body = {"input": text, "voice": "alloy", "response_format": "pcm"} | fields
+    return server.http.post("/v1/audio/speech", json=body)
+
+
+def french_seconds(server):
+    usage = server.http.get("/v1/usage").json()["data"]
+    return sum(row["audio_seconds"] for row in usage if "fr_FR" in row["model"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "voice"),
+    [
+        ({}, "fr_FR"),
+        ({"voice": "ash", "model": "tts-1", "language": "auto", "stream": False}, "fr_FR"),
+        ({"voice": DEFAULT}, DEFAULT),
+        ({"voice": "narrator"}, DEFAULT),
+        ({"language": "en"}, DEFAULT),
+    ],
+)
+def test_only_an_openai_name_with_no_language_follows_the_text(server, fields, voice):
+    reply = speak(server, FRENCH, **fields)
+    assert reply.headers["x-speech-voices"] == voice
+    assert "x-speech-warning" not in reply.headers
+    assert len(reply.content) == len(speak(server, FRENCH, voice=voice).content)
+
+
+def test_paragraphs_change_model_and_sample_rate_and_keep_their_word_times(server):
+    before, text = french_seconds(server), f"{ENGLISH}\n\n{FRENCH}\n\n{ENGLISH}"
+    audio, words = timed_speech(server, text, response_format="pcm")
+    during = french_seconds(server) - before
+    english, french = (len(speak(server, each).content) / 48_000 for each in (ENGLISH, FRENCH))
+    longer_pause = 0.3
+    assert len(audio) / 48_000 == pytest.approx(2 * (english + longer_pause) + french, abs=0.02)
+    assert during == pytest.approx(french + longer_pause, abs=0.02)
+    assert [word["word"] for word in words] == text.split()
+    apart = words[-1]["end"] - words[4]["end"]
+    assert apart == pytest.approx(english + french + 2 * longer_pause, abs=0.02)
+
+
+def test_a_language_with_no_voice_is_spoken_as_before_with_the_fix_named(server):
+    reply = speak(server, GERMAN)
+    assert len(reply.content) == len(speak(server, GERMAN, voice=DEFAULT).content)
+    assert (
+        "German. Start the server with --speech-languages de" in reply.headers["x-speech-warning"]
+    )
+    assert f"{reply.headers['x-request-id']}: {reply.headers['x-speech-warning']}" in server.log
+    assert "Bahnsteig" not in server.log
+    assert (
+        "--speech-languages" in error_of(speak(server, "Поезд уходит в полдень."), 400)["message"]
+    )
+    assert "--speech-languages ru" in server.log
+
+
+@pytest.mark.parametrize(("text", "voices"), [(FRENCH, "fr_FR"), (GERMAN, DEFAULT)])
+def test_a_chats_short_opening_waits_for_the_words_after_it(server, llm, text, voices):
+    llm.script = [chunk(content=f"{each} ") for each in f"Oui ! {text}".split()] + [chunk("stop")]
+    body = {"messages": [{"role": "user", "content": "?"}], "modalities": ["text", "audio"]}
+    reply = server.http.post("/v1/chat/completions", json=body | {"audio": {"voice": "alloy"}})
+    assert reply.headers["x-speech-voices"] == voices
+    assert ("x-speech-warning" in reply.headers) == (text == GERMAN)
+
+
+def test_a_realtime_answer_follows_its_language(server, llm):
+    llm.script, before, size = (
+        [chunk(content=f"Oui, {FRENCH}"), chunk("stop")],
+        french_seconds(server),
+        0,
+    )
+    with connect(f"{server.url.replace('http', 'ws')}/v1/realtime?model=gpt-realtime") as socket:
+        content = [{"type": "input_text", "text": "?"}]
+        item = {"type": "message", "role": "user", "content": content}
+        socket.send(json.dumps({"type": "conversation.item.create", "item": item}))
+        socket.send(json.dumps({"type": "response.create"}))
+        while (event := json.loads(socket.recv(60)))["type"] != "response.done":
+            if event["type"] == "response.output_audio.delta":
+                size += len(base64.b64decode(event["delta"]))
+    assert size > 48_000
+    assert french_seconds(server) - before == pytest.approx(size / 48_000, abs=0.01)
+
+
+async def test_wyoming_with_no_voice_follows_the_language(server):
+    port, before = int(server.wait_for_log(r"Wyoming is on \S+:(\d+)")[1]), french_seconds(server)
+    async with AsyncTcpClient("127.0.0.1", port) as peer:
+        await peer.write_event(Synthesize(FRENCH).event())
+        while (await peer.read_event()).type != "audio-stop":
+            pass
+    server.wait_for_log("wyoming_speech .*fr_FR.* ok")
+    assert french_seconds(server) - before > 1

@@ -1,0 +1,51 @@
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from speechgate.text.speakable import Dictionary
+from speechgate.text.word_mapping import locate, locate_written
+from tests.support.frontend import OneVoice
+
+SPELLINGS = {"SQL": "sequel", "W3C": "the web group"}
+
+
+def readings(text):
+    """Each written word, with the spoken words that it is given."""
+    spoken = " ".join(piece.text for piece in OneVoice("en-US", SPELLINGS).pieces(text)).split()
+    found = locate_written(text, spoken, "en", Dictionary(SPELLINGS))
+    assert [word for word, _ in found] == text.split()
+    return [" ".join(spoken[round(first) : round(last)]) for _, (first, last) in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Dr. Lee paid $5.50 today", "Doctor|Lee|paid|five dollars and fifty cents|today."),
+        ("# Run **5 km** now", "|Run|five|kilometers|now."),
+        ("See [the map](http://x.org/see/the/map) first", "See|the|map|first."),
+        ("<think>It is four.</think> It is four.", "|||It|is|four."),
+        ("Ask W3C about SQL 🙂 today", "Ask|the web group|about|sequel||today."),
+        ('One <break time="1s"/> time only', "One.|||time|only."),
+        ("Tom & Ann visit 京 都 in 1999", "Tom|and|Ann|visit|||in|nineteen ninety nine."),
+    ],
+)
+def test_written_words_get_the_words_that_are_said_for_them(text, expected):
+    assert "|".join(readings(text)) == expected
+
+
+def test_words_that_were_joined_share_their_place():
+    assert locate(["ʌv", "ðə", "dɔɡ"], ["əvðə", "dɔɡ"]) == [(0, 0.5), (0.5, 1), (1, 2)]
+
+
+WORDS = st.lists(st.text("abc", max_size=5), max_size=12)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(WORDS, WORDS)
+def test_spans_are_always_in_order_and_in_range(words, other):
+    spans = locate(words, other)
+    assert len(spans) == len(words)
+    edges = [0, *(edge for span in spans for edge in span), len(other)]
+    assert all(a <= b for a, b in pairwise(edges))

@@ -32,13 +32,16 @@ def convert(source: Path, precision: str, target: Path) -> None:
     values = {name for node in model.graph.node for name in node.output}
     if not values.issuperset(needed) or model.opset_import[0].version != 20:
         return
-    graph = _Int8Graph(model) if precision == "int8" else Rewriter(model)
+    if precision == "float32":
+        model.graph.output.append(onnx.helper.make_empty_tensor_value_info(_DURATIONS))
+        onnx.save(model, target / FILE)
+        return
+    graph = _Int8Graph(model)
     graph.input("input_ids", np.int64, [1, "phonemes"])
-    graph.input("style", np.float32, [1, "width"])
+    graph.input("style", np.float32, [1, 256])
     graph.input("speed", np.float32, [1])
     graph.copy()
-    samples = graph.vocoder() if isinstance(graph, _Int8Graph) else model.graph.output[0].name
-    graph.output("samples", samples)
+    graph.output("samples", graph.vocoder())
     graph.output("durations", _DURATIONS)
     graph.save(target / FILE)
 

@@ -6,6 +6,8 @@ INSTALL := $(PIP) install --constraint constraints.txt
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 # CTranslate2 and ONNX Runtime have CUDA 12 builds only for x86-64.
 CUDA := $(and $(GPU),$(filter x86_64,$(shell uname -m)))
+# A file's tests share their servers, so they stay together. `make test PARALLEL=` uses one process.
+PARALLEL ?= --numprocesses 2 --dist loadfile
 
 .PHONY: run install test test-all test-slow test-agents lint gpu-check FORCE
 
@@ -18,13 +20,13 @@ install: .venv/.base
 	$(if $(CUDA),$(set-up-cuda))
 
 test: .venv/.dev
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
 
 test-all: test test-slow test-agents
 
 # torch and the other heavy extras are installed in .venv/all, so that `make test` runs without them.
 test-slow: .venv/all/.installed .venv/mlflow/.installed
-	.venv/all/bin/pytest -m "slow and not agents" $(ARGS)
+	.venv/all/bin/pytest $(PARALLEL) -m "slow and not agents" $(ARGS)
 
 test-agents: .venv/all/.installed .venv/agents/.installed .venv/agents/.node
 	.venv/all/bin/pytest -m agents $(ARGS)

@@ -111,37 +111,42 @@ def kokoro(voices_folder: Path) -> None:
             compare_latency(name, server, text, lambda: asyncio.run(first_chunk()), 7)
 
 
-def streams(lines: list[str], clips: list[Sample]) -> None:
-    texts = [" ".join([NO_COMMAS, *lines[at : at + 5]]) for at in range(0, 200, 5)]
+def stream_texts(lines: list[str]) -> list[str]:
+    return [" ".join([NO_COMMAS, *lines[at : at + 5]]) for at in range(0, 200, 5)]
 
-    def report(name: str, outcomes: list[Any]) -> None:
-        assert not any(each.error for each in outcomes)
-        late = [each.behind for each in outcomes if each.behind]
-        print(
-            f"{name}: {len(late)} of {len(outcomes)} fell behind, by {max(late, default=0):.2f} s "
-            f"at most; first audio {spread([each.first_output for each in outcomes])}"
-        )
 
-    for model in ("openai/whisper-base", "openai/whisper-small"):
-        with (
-            serve(*only(stt=model, tts=REPOSITORY)) as server,
-            connect(server.url, None, 3600) as http,
-            tempfile.TemporaryDirectory() as folder,
-            ThreadPoolExecutor() as pool,
-        ):
-            listener, outcomes = SpeechClient(http), []
-            if model.endswith("base"):
-                report("8 streams", run_load(listener.send, texts, 8)[0])
-            long = recording(clips, 600, Path(folder, "long.wav"))
-            job = pool.submit(TranscriptionClient(http).send, long)
-            wait_for(lambda: server.metric("requests_in_flight"))
-            while time.sleep(random.uniform(0, 2)) or not job.done():
-                outcomes += pool.map(listener.send, random.sample(texts, 2))
-            report(f"2 streams beside {model} ({job.result().latency:.0f} s)", outcomes)
+def report_streams(name: str, outcomes: list[Any]) -> None:
+    assert not any(each.error for each in outcomes)
+    late = [each.behind for each in outcomes if each.behind]
+    print(
+        f"{name}: {len(late)} of {len(outcomes)} fell behind, by {max(late, default=0):.2f} s "
+        f"at most; first audio {spread([each.first_output for each in outcomes])}"
+    )
+
+
+def streams(texts: list[str]) -> None:
+    with serve(*only(tts=REPOSITORY)) as server, connect(server.url, None, 3600) as http:
+        report_streams("8 streams", run_load(SpeechClient(http).send, texts, 8)[0])
+
+
+def beside(texts: list[str], clips: list[Sample]) -> None:
+    with (
+        serve(*only(stt=None, tts=REPOSITORY)) as server,
+        connect(server.url, None, 3600) as http,
+        tempfile.TemporaryDirectory() as folder,
+        ThreadPoolExecutor() as pool,
+    ):
+        listener, outcomes = SpeechClient(http), []
+        long = recording(clips, 600, Path(folder, "long.wav"))
+        job = pool.submit(TranscriptionClient(http).send, long)
+        wait_for(lambda: server.metric("requests_in_flight"))
+        while time.sleep(random.uniform(0, 2)) or not job.done():
+            outcomes += pool.map(listener.send, random.sample(texts, 2))
+        report_streams(f"2 streams beside a file ({job.result().latency:.0f} s)", outcomes)
 
 
 def intelligibility(sentences: list[str], voices_folder: Path) -> None:
-    """The WER of Whisper on the gateway's speech, against that on the stock library's."""
+    """The default recognizer's WER on the gateway's speech, and on the stock library's."""
 
     def compare(name: str, server: Server, stock: Callable[[str], bytes], count: int) -> None:
         def transcribe(audio: bytes) -> str:
@@ -164,10 +169,10 @@ def intelligibility(sentences: list[str], voices_folder: Path) -> None:
             voice.synthesize_wav(text, file)
         return buffer.getvalue()
 
-    voice, whisper = stock_piper(), "openai/whisper-small"
-    with serve(*only(stt=whisper, tts=REPOSITORY)) as server:
+    voice = stock_piper()
+    with serve(*only(stt=None, tts=REPOSITORY)) as server:
         compare("Piper", server, with_piper, 200)
-    with kokoro_pair(voices_folder, f"--stt={whisper}") as (server, stock):
+    with kokoro_pair(voices_folder, "--speakers=none") as (server, stock):
         compare("Kokoro", server, lambda text: wav(*stock.create(text, "af_heart")), 200)
 
 
@@ -201,7 +206,8 @@ def main() -> None:
     parts: dict[str, Callable[[], None]] = {
         "piper": piper,
         "kokoro": lambda: kokoro(kokoro_voices(args.data)),
-        "streams": lambda: streams(harvard(args.data), read_clips(args)),
+        "streams": lambda: streams(stream_texts(harvard(args.data))),
+        "beside": lambda: beside(stream_texts(harvard(args.data)), read_clips(args)),
         "intelligibility": lambda: intelligibility(harvard(args.data), kokoro_voices(args.data)),
         "memory": lambda: memory(harvard(args.data)),
     }

@@ -17,6 +17,11 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
+@cache
+def identifiable() -> frozenset[str | None]:
+    return frozenset(map(language_code, _identifier().labels))
+
+
 def identify(text: str, candidates: Collection[str]) -> dict[str, float]:
     """Each candidate's probability, given that the text is in one of them.
 

@@ -12,7 +12,7 @@ from speechgate.engines.runtime.devices import Device
 from speechgate.engines.tts import ENGINES, piper_catalogue, piper_defaults
 from speechgate.engines.tts.config import Reference, TtsConfig
 from speechgate.engines.weights.checkpoint import read_json
-from speechgate.text.identify import identify
+from speechgate.text.identify import identifiable
 
 _COMMON_KEYS = {*ModelSettings.model_fields, "engine"}
 
@@ -39,7 +39,7 @@ def prepare(settings: TtsSettings, device: Device) -> Callable[[], Synthesizer]:
     load_engine: Callable[[], Synthesizer] = module.prepare(TtsConfig(**values), device)
 
     def load() -> Synthesizer:
-        identify("", ("en", "fr"))  # so that no request waits for the identifier to load
+        identifiable()  # so that no request waits for the identifier to load
         return load_engine()
 
     return load

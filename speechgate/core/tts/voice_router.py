@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from speechgate.core.models import LoadedModel
 from speechgate.core.tts.synthesizer import Synthesizer
 from speechgate.core.tts.voices import OPENAI_VOICES, SelectedVoice, select_voice
+from speechgate.text.identify import identifiable
 from speechgate.text.language_choice import LanguageChooser
 from speechgate.text.languages import NAMES, language_code
 
@@ -26,7 +27,8 @@ class VoiceRouter:
         own = language_code(self.default.language) or ""
         self._voices, self._chooser = {own: self.default}, None
         is_openais = (name.lower() or OPENAI_VOICES[0]) in OPENAI_VOICES
-        if is_openais and name != self.default.voice and not language_code(language):
+        is_fixed = not is_openais or name == self.default.voice or language_code(language)
+        if not is_fixed and own in identifiable():
             self.models = [*models]
             spoken = {code for model in models for code in _own(model) | {*model.engine.languages}}
             self._chooser = LanguageChooser(own, sorted(spoken), streamed)

@@ -44,7 +44,8 @@ class Rewriter(Graph):
             if tensor.name not in needed:
                 del graph.initializer[at]
         graph.initializer.extend(each for name, each in self.tensors.items() if name in needed)
-        super().save(path)
+        # The weights go inside the file. Beside it, they would stay mapped after being repacked.
+        self._onnx.save(self._model, path)
 
 
 def attributes(node: Any) -> dict[str, Any]:

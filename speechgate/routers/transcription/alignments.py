@@ -18,6 +18,7 @@ from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.json_body import validated
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.uploads import documented_form, upload
+from speechgate.routers.transcription.form import LineCount, LineLength
 from speechgate.routers.transcription.schemas import Seconds, Timed
 from speechgate.text.alignment import Alignment
 from speechgate.text.languages import NAMES
@@ -34,8 +35,8 @@ class AlignmentForm(BaseModel):
     language: str = ""
     response_format: Literal["verbose_json", "srt", "vtt"] = "verbose_json"
     track: Annotated[int, Field(ge=0)] | None = None
-    max_line_length: Annotated[int, Field(ge=10, le=200)] = Layout.max_line_length
-    max_lines: Annotated[int, Field(ge=1, le=10)] = Layout.max_lines
+    max_line_length: LineLength = Layout.max_line_length
+    max_lines: LineCount = Layout.max_lines
 
 
 class AlignedWord(Timed):

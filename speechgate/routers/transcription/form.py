@@ -28,6 +28,8 @@ its beginning instead, as a model reads only its end, and speaker references are
 T = TypeVar("T")
 _List = Annotated[list[T], FailFast()]
 """A list that is validated only up to its first wrong item."""
+LineLength = Annotated[int, Field(ge=10, le=200)]
+LineCount = Annotated[int, Field(ge=1, le=10)]
 _SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
 
 
@@ -76,8 +78,8 @@ class TranscriptionForm(BaseModel):
     chunking_strategy: Annotated[ChunkingStrategy, BeforeValidator(_parse_strategy)] = (
         ChunkingStrategy()
     )
-    max_line_length: Annotated[int, Field(ge=10, le=200)] = Layout.max_line_length
-    max_lines: Annotated[int, Field(ge=1, le=10)] = Layout.max_lines
+    max_line_length: LineLength = Layout.max_line_length
+    max_lines: LineCount = Layout.max_lines
     diarize: bool = False
     num_speakers: _SpeakerCount | None = None
     min_speakers: _SpeakerCount | None = None

@@ -31,6 +31,13 @@ class Rewriter(Graph):
     def floats(self, name: str) -> NDArray[np.float32]:
         return np.asarray(self._onnx.numpy_helper.to_array(self.tensors[name]))
 
+    def time_first(self, x: str) -> str:
+        """From [1, channels, time] to [time, channels]."""
+        return self.op("Transpose", self.op("Squeeze", x, self.constant([0])))
+
+    def channels_first(self, x: str) -> str:
+        return self.op("Unsqueeze", self.op("Transpose", x), self.constant([0]))
+
     def save(self, path: Path) -> None:
         """Save only what leads from the inputs to the outputs."""
         graph = self._graph

@@ -60,21 +60,21 @@ class _Int8Graph(Rewriter):
         """The wide convolutions that make the vocoder's input."""
         if node.op_type != "Conv" or not node.name.startswith((f"{_DECODER}enc", f"{_DECODER}dec")):
             return None
-        return self._channels_first(self._int8_layer(self._time_first(node.input[0]), node))
+        return self.channels_first(self._int8_layer(self.time_first(node.input[0]), node))
 
     def vocoder(self) -> str:
         """iSTFTNet: two stages of upsampling, each with the pitch's harmonics added."""
-        op, x = self.op, self._time_first(_FEATURES)
+        op, x = self.op, self.time_first(_FEATURES)
         for stage, slope in enumerate((0.1, 0.01)):
             x = self._upsampled(x, self._layers[f"ups.{stage}"])
             if stage:
                 x = op("Pad", x, self.constant([1, 0, 0, 0]), mode="reflect")
-            harmonics = self._time_first(self._float_layer(_HARMONICS, f"noise_convs.{stage}"))
+            harmonics = self.time_first(self._float_layer(_HARMONICS, f"noise_convs.{stage}"))
             x = op("Add", x, self._residual_block(harmonics, f"noise_res.{stage}"))
             a, b, c = (self._residual_block(x, f"resblocks.{3 * stage + at}") for at in range(3))
             x = op("Mul", op("Add", op("Add", a, b), c), self.constant(np.float32(1 / 3)))
             x = op("LeakyRelu", x, alpha=slope)
-        spectrum = self._float_layer(self._channels_first(x), "conv_post")
+        spectrum = self._float_layer(self.channels_first(x), "conv_post")
         level, phase = self.ops("Split", [spectrum], 2, axis=1, num_outputs=2)
         level, phase = op("Exp", level), op("Sin", phase)
         parts = (op("Mul", level, op(wave, phase)) for wave in ("Cos", "Sin"))
@@ -143,9 +143,3 @@ class _Int8Graph(Rewriter):
         node = self._layers[layer]
         weights = (self.constant(self.floats(name)) for name in node.input[1:])
         return self.op("Conv", x, *weights, **attributes(node))
-
-    def _time_first(self, x: str) -> str:
-        return self.op("Transpose", self.op("Squeeze", x, self.constant([0])))
-
-    def _channels_first(self, x: str) -> str:
-        return self.op("Unsqueeze", self.op("Transpose", x), self.constant([0]))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from speechgate.engines.runtime.onnx_rewrite import Rewriter
+from speechgate.engines.tts.piper_spline import BINS, inverse_spline
 
 _ENCODER = "enc_p.encoder."
 _FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types
@@ -36,17 +37,37 @@ class Planner(Rewriter):
             if first in inputs and after in inputs
         }
         """By the output of each stack of layers: its input, and the method that rebuilds it."""
+        self._halves = {
+            node.output[0]: node.output[-1] for node in nodes if node.op_type == "Split"
+        }
+        self._splines = {
+            inputs[pre]: (inputs[f"{flow}proj.weight"], f"{flow}proj")
+            for pre in inputs
+            if (flow := pre.removesuffix("pre.weight")).startswith("dp.flows.") and flow != pre
+            if inputs[pre] in self._halves
+            and self.tensors[f"{flow}proj.bias"].dims == [3 * BINS - 1]
+        }
+        """By the half that a flow keeps: the input and the name of the layer for its spline."""
 
     def rewrite(self, node: Any) -> str | None:
         op, constant = self.op, self.constant
         if node.output[0] in self._expansions:
             return op("Gather", node.input[1], self._phoneme_of_each_frame(), axis=1)
+        if node.op_type == "Concat" and (kept := node.input[0]) in self._splines:
+            hidden, layer = self._splines[kept]
+            parameters = self._convolve(self.time_first(hidden), layer, "")
+            y, channels = (
+                self.time_first(self._halves[kept]),
+                self.tensors[f"{layer}.weight"].dims[1],
+            )
+            x = inverse_spline(self, y, parameters, channels)
+            return op("Concat", kept, self.channels_first(x), axis=1)
         if node.output[0] not in self._stacks:
             return None
         source, build = self._stacks[node.output[0]]
-        x = op("Transpose", op("Squeeze", source, constant([0])))
+        x = self.time_first(source)
         steps = self._column(op("Gather", op("Shape", x), constant(0)))
-        return op("Unsqueeze", op("Transpose", build(x, steps)), constant([0]))
+        return self.channels_first(build(x, steps))
 
     def _phoneme_of_each_frame(self) -> str:
         op, constant = self.op, self.constant

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -90,9 +91,12 @@ class AudioStream(ABC):
                     raise GatewayError(f"{self._model.name} gave audio that is not finite.")
                 with record.stage("encode"):
                     # Encoding is cheap, so it skips the scheduler and never waits behind a batch.
-                    data = await asyncio.to_thread(
-                        encoder.encode, chunk.samples, chunk.rate, not chunk.more
-                    )
+                    encode = partial(encoder.encode, chunk.samples, chunk.rate, not chunk.more)
+                    # With no codec, a short first chunk takes a millisecond. Done here, it is sent
+                    # before the next step takes the cores.
+                    is_first = not (file or self.seconds or FORMATS[output.format].codec)
+                    is_quick = is_first and chunk.seconds < output.speed
+                    data = encode() if is_quick else await asyncio.to_thread(encode)
                 self.seconds = record.audio_seconds = encoder.seconds
                 self._codec_delay = encoder.delay
                 if data:

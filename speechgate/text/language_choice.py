@@ -15,17 +15,25 @@ from speechgate.text.scripts import unreadable
 ENOUGH_WORDS = 6
 _MIN_WORDS = 3
 _LEAD = 1.0
-"""What a language needs over `ENOUGH_WORDS`. Each word fewer adds as much again."""
+"""What a language needs over `ENOUGH_WORDS`. Each word fewer doubles it."""
 _CLEAR_LEAD = 2.5
 _OPENING_CHARACTERS = 300
 _WORD = regex.compile(r"[¿¡]?\p{L}[\p{L}\p{M}'’]*")
 
 
 class LanguageChooser:
-    def __init__(self, default: str, spoken: Collection[str], by_sentence: bool = False) -> None:
-        """`spoken` are the languages that have a voice. With `by_sentence`, the text is still
-        arriving, and its parts may be sentences of one paragraph.
+    def __init__(
+        self,
+        default: str,
+        spoken: Collection[str],
+        possible: Collection[str] = (),
+        by_sentence: bool = False,
+    ) -> None:
+        """`spoken` are the languages that have a voice of their own. The `possible` ones can be
+        read with an accent, and need a clear lead over those. With `by_sentence`, the text is
+        still arriving, and its parts may be sentences of one paragraph.
         """
+        self._possible = possible
         self._default, self._spoken = default, [*dict.fromkeys([default, *spoken])]
         self._lead_to_return = _CLEAR_LEAD if by_sentence else 0.0
         self._current: str | None = None
@@ -53,15 +61,18 @@ class LanguageChooser:
         current, words = self._current or self._default, _words(paragraph)
         if not words:
             return current
-        count = len(words)
+        count = min(len(words), 2 * len({*words}))  # "ha ha ha ha" is little to go by
         if 2 * sum(len(word) for word in words if unreadable(word, current)) > sum(map(len, words)):
             count = ENOUGH_WORDS  # the present voice could not say it at all
         if count < _MIN_WORDS and current == self._default:
             return current
         scores = self._scores(words)
-        needed = _LEAD * max(1, ENOUGH_WORDS + 1 - count) if count >= _MIN_WORDS else math.inf
+        needed = _LEAD * 2 ** max(0, ENOUGH_WORDS - count) if count >= _MIN_WORDS else math.inf
         likeliest, best = (max(each, key=scores.__getitem__) for each in (scores, self._spoken))
-        if scores[likeliest] - scores[best] > max(needed, _CLEAR_LEAD):
+        is_clear = scores[likeliest] - scores[best] > max(needed, _CLEAR_LEAD)
+        if is_clear and likeliest in self._possible:
+            current = likeliest
+        elif is_clear:
             self.unspoken += [likeliest] * (likeliest not in self.unspoken)
             current = self._default
         elif scores[best] - scores[current] > needed:

@@ -20,7 +20,17 @@ def test_each_paragraph_gets_its_language():
 @pytest.mark.parametrize(
     "text",
     [
-        *("No.", "Pardon?", "OK", "Merci.", "Déjà vu!", "42", "", "Au revoir, then."),
+        *(
+            "No.",
+            "Pardon?",
+            "OK",
+            "Merci.",
+            "Déjà vu!",
+            "42",
+            "",
+            "Au revoir, then.",
+            "Ha ha ha ha.",
+        ),
         *("Welcome to Los Angeles, San Diego and Las Vegas.", "The word 京都 means Kyoto."),
     ],
 )
@@ -42,6 +52,8 @@ def test_a_language_with_no_voice_is_reported_and_left_to_the_default():
     chooser = LanguageChooser("en", SPOKEN)
     assert chooser.choose([FRENCH, GERMAN, GERMAN]) == ["fr", "en", "en"]
     assert chooser.unspoken == ["de"]
+    chooser = LanguageChooser("en", SPOKEN, possible=["de"])
+    assert (chooser.choose([GERMAN, ENGLISH]), chooser.unspoken) == (["de", "en"], [])
 
 
 def test_a_stream_waits_only_at_an_unclear_start_and_only_if_there_is_a_choice():

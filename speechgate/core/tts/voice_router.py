@@ -30,8 +30,9 @@ class VoiceRouter:
         is_fixed = not is_openais or name == self.default.voice or language_code(language)
         if not is_fixed and own in identifiable():
             self.models = [*models]
-            spoken = {code for model in models for code in _own(model) | {*model.engine.languages}}
-            self._chooser = LanguageChooser(own, sorted(spoken), streamed)
+            spoken = sorted({code for model in models for code in _own(model)})
+            possible = {code for model in models for code in model.engine.languages}
+            self._chooser = LanguageChooser(own, spoken, possible, streamed)
 
     def needs_more(self, opening: str) -> bool:
         return bool(self._chooser and self._chooser.needs_more(opening))

@@ -127,6 +127,14 @@ def test_the_default_is_parakeet_and_whisper_still_answers_to_its_name(pair, spo
 
 
 @pytest.mark.slow
+def test_a_clip_that_ends_with_its_speech_gains_no_word(pair, server):
+    for text in ("The weather is cold today.", "Please close the door.", "She bought a new car."):
+        for voice in ("ash", "alloy"):
+            audio = server.http.post("/v1/audio/speech", json={"input": text, "voice": voice})
+            assert transcribed(pair, audio.content)[0]["text"] == text
+
+
+@pytest.mark.slow
 def test_a_keyword_gives_a_name_its_spelling(pair):
     audio = stock_speech("Please send the report to Katharyn before noon.")
     plain = transcribed(pair, audio)[0]["text"].split()

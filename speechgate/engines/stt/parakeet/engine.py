@@ -16,6 +16,7 @@ from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions,
 from speechgate.engines.runtime.devices import Device, largest_batch
 from speechgate.engines.stt.parakeet import search
 from speechgate.engines.stt.parakeet.config import SUBSAMPLING
+from speechgate.engines.stt.parakeet.ending import without_invented_ending
 from speechgate.engines.stt.parakeet.features import features
 from speechgate.engines.stt.parakeet.files import ParakeetFiles
 from speechgate.engines.stt.parakeet.keywords import Keywords
@@ -111,6 +112,7 @@ class Parakeet(Recognizer):
             self._prepare(job)
             return None
         words = timed_words(self._pieces, job.emitted, job.clip.window, job.tempo)
+        words = without_invented_ending(words, job.clip.window)
         if job.clip.options.rough:  # its longer frames reach further into the pauses
             audible = Audible(job.clip.window)
             spans = [audible.trim(word.start, word.end) for word in words]

@@ -24,6 +24,8 @@ _UNSPOKEN = regex.compile(
     rf"|{tags.TAG}"
 )
 """Markup, roughly. It is kept from matching, because it may repeat the words that are spoken."""
+_SIGN = regex.compile(r"[\p{Sc}\p{Sm}%‰&@#°]")
+"""These are spoken even when they stand alone, as in "20 €"."""
 
 
 def locate_written(
@@ -33,7 +35,7 @@ def locate_written(
 
     With no dictionary, the text was not normalized, and its markup was spoken too.
     """
-    key = cache(lambda word: as_spoken(word, language))
+    key = cache(lambda word: as_spoken(word, language) or "".join(_SIGN.findall(word)))
     found = [*WORD.finditer(text.rstrip())]
     if dictionary:
         text = _UNSPOKEN.sub(_blanked, text)

@@ -35,6 +35,13 @@ def test_written_words_get_the_words_that_are_said_for_them(text, expected):
     assert "|".join(readings(text)) == expected
 
 
+def test_a_sign_that_stands_alone_is_a_spoken_word():
+    assert readings("Pay 20 € now") == ["Pay", "twenty", "euros", "now."]
+    words = ["Payez", "20", "€", "ou", "5", "%."]
+    found = locate_written(" ".join(words), words, "fr", Dictionary({}))
+    assert [span for _, span in found] == [*pairwise(range(7))]
+
+
 def test_words_that_were_joined_share_their_place():
     assert locate(["ʌv", "ðə", "dɔɡ"], ["əvðə", "dɔɡ"]) == [(0, 0.5), (0.5, 1), (1, 2)]
 

@@ -49,7 +49,8 @@ class VoiceRouter:
             return ""
         return (
             f"No voice for this request speaks {' or '.join(NAMES[c].title() for c in codes)}. "
-            f"Start the server with --speech-languages {','.join(codes)}, and ask for model tts-1."
+            f"Start the server with --speech-languages {','.join(codes)}, or if such a voice "
+            "is loaded, ask for model tts-1 with a key that may use it."
         )
 
     def _voice_for(self, code: str) -> SelectedVoice:

@@ -71,7 +71,8 @@ def _in_language(selected: SelectedVoice, language: str) -> SelectedVoice:
     if code != own and code not in others:
         raise InvalidRequestError(
             f"The language {quoted(language)} cannot be used: the voice {quoted(selected.voice)} "
-            f"speaks {', '.join(dict.fromkeys([str(own), *others]))}.",
+            f"speaks {', '.join(dict.fromkeys([str(own), *others]))}. /v1/audio/voices lists "
+            "each voice's language, and the server's --speech-languages loads more.",
             param="language",
         )
     region = language.strip().replace("_", "-").partition("-")[2]

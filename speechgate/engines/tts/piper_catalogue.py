@@ -71,9 +71,12 @@ def _card(entry: dict[str, Any]) -> str:
 def _best(tag: str, voices: dict[str, Any], folder: Path) -> str:
     judged = (_judged(name, entry, folder / _card(entry)) for name, entry in voices.items())
     if not (best := min(filter(None, judged), default=None)):
+        problem = f"no voice for {tag} has a model card that allows commercial use"
+        if not any((folder / _card(entry)).is_file() for entry in voices.values()):
+            problem = f"the hub gave no model cards for {tag}, so no voice's licence is known"
         raise StartupError(
-            f"no voice for {tag} has a model card that could be read and allows commercial use. "
-            f"To use one of {', '.join(voices)} on its own terms, name it in a [[tts]] table"
+            f"{problem}. To use one of {', '.join(voices)} on its own terms, "
+            "name it in a [[tts]] table"
         )
     log.info("The voice for %s is %s. Its recordings' licence is %s", tag, best.name, best.licence)
     if best.base:

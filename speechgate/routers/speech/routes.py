@@ -28,7 +28,9 @@ _MAX_DELTA_BYTES = 24_000
 
 def _bits_per_second(given: Any) -> Any:
     """64000, 64 and "64k" are the same, since no codec goes below 1000."""
-    if isinstance(given, str) and (found := re.fullmatch(r"([0-9]{1,6}) ?(?i:k|kbps)?", given)):
+    if isinstance(given, str):
+        if not (found := re.fullmatch(r"([0-9]{1,6}) ?(?i:k|kbps)?", given)):
+            raise ValueError('give bits a second, as in 64000 or "64k"')
         given = int(found[1])
     return given * 1000 if type(given) is int and 0 < given < 1000 else given
 

@@ -77,6 +77,12 @@ def test_a_language_with_no_usable_voice_says_why(local_repository, tag, cause):
         piper_catalogue.choose_voices([tag])
 
 
+def test_missing_cards_are_not_taken_for_a_strict_licence(local_repository, tmp_path):
+    (tmp_path / "fr/fr_FR/a/medium/MODEL_CARD").unlink()
+    with pytest.raises(StartupError, match="gave no model cards for fr"):
+        piper_catalogue.choose_voices(["fr"])
+
+
 def test_a_voice_is_not_loaded_twice(local_repository):
     settings = Settings(speech_languages="en, fr,french")
     tables = with_languages(settings.tts, settings.speech_languages)

@@ -74,7 +74,12 @@ def test_bitrate_sets_the_size(server, format, given, bits):
 
 @pytest.mark.parametrize(
     ("format", "bitrate", "advice"),
-    [("mp3", 320_000, "160000"), ("opus", 2, "6000 to"), ("wav", 64, "use mp3"), ("aac", "x", "")],
+    [
+        ("mp3", 320_000, "160000"),
+        ("opus", 2, "6000 to"),
+        ("wav", 64, "use mp3"),
+        ("aac", "high", "64k"),
+    ],
 )
 def test_a_bitrate_that_the_format_lacks_is_refused(server, format, bitrate, advice):
     body = {"input": "Hi.", "response_format": format, "bitrate": bitrate}

@@ -3,6 +3,7 @@
 A position in the other form counts its words, so 2.5 is halfway through the third.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -85,3 +86,18 @@ def locate(words: Sequence[str], other: Sequence[str]) -> list[Span]:
 
     ends = accumulate((spans.get(at, (0, 0))[1] for at in range(len(words))), max)
     return [(spans[at][0] if at in spans else end, end) for at, end in enumerate(ends)]
+
+
+def resolve(span: Span, extents: Sequence[Span]) -> Span:
+    """A span among some words, in the unit of those words' own `extents`, such as seconds.
+
+    An empty span lies at the end of the word before it.
+    """
+
+    def at(position: float, index: int) -> float:
+        start, end = extents[index] if index >= 0 else (0.0, 0.0)
+        return start + (position - index) * (end - start)
+
+    first, last = span
+    end = at(last, math.ceil(last) - 1)
+    return at(first, int(first)) if first < last else end, end

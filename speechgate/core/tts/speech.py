@@ -1,7 +1,9 @@
 """The speech pipeline: normalize the text, and synthesize it a sentence at a time."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,6 +29,9 @@ from speechgate.text.words import Word
 log = logging.getLogger(__name__)
 
 _READER = CpuWork[list[Passage]]("inference")
+_MAX_STEP_CHARACTERS = 5000
+_LONG_TEXTS = ThreadPoolExecutor(1, thread_name_prefix="text")
+"""Reading a longer text can take seconds, and a live call would wait for a step that long."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,11 @@ class Speech(AudioStream):
         """A job for each passage of the text. Taking one makes its model the current one."""
         read: Callable[[], list[Passage]] = partial(self._read, text, last, following)
         try:
-            passages = await self._submit(_READER, read)
+            if len(text) <= _MAX_STEP_CHARACTERS:
+                passages = await self._submit(_READER, read)
+            else:
+                with self._record.stage(_READER.stage):
+                    passages = await asyncio.wrap_future(_LONG_TEXTS.submit(read))
         finally:
             self._warn()
         self.open_ended |= len(passages) > 1

@@ -1,6 +1,5 @@
 """Gives the caller's words their times in the audio, as the audio is made."""
 
-import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
@@ -9,7 +8,7 @@ import numpy as np
 from speechgate.audio import Floats
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.text.alignment import Span
-from speechgate.text.word_mapping import locate
+from speechgate.text.word_mapping import locate, resolve
 from speechgate.text.words import Word
 
 Align = Callable[[Floats, int, str, str], Awaitable[Sequence[Word]]]
@@ -47,23 +46,11 @@ class WordTimer:
         heard = await self._align(samples, rate, text, language)
         times = [(word.start, word.end) for word in heard]
         spans = locate(text.split(), [word.text.strip() for word in heard])
-        return [_time_of(span, times) for span in spans]
+        return [resolve(span, times) for span in spans]
 
     def take(self, speed: float, delay: float) -> Iterator[Word]:
         """The next words whose times are known. `delay` is the codec's."""
         while self.written and self.written[0][1][1] <= len(self._spoken):
             text, span = self.written.popleft()
-            start, end = _time_of(span, self._spoken)
+            start, end = resolve(span, self._spoken)
             yield Word(text, start / speed + delay, end / speed + delay)
-
-
-def _time_of(span: Span, times: Sequence[Span]) -> Span:
-    """An empty span lies at the end of the word before it."""
-
-    def time(position: float, index: int) -> float:
-        start, end = times[index] if index >= 0 else (0.0, 0.0)
-        return start + (position - index) * (end - start)
-
-    first, last = span
-    end = time(last, math.ceil(last) - 1)
-    return time(first, int(first)) if first < last else end, end

@@ -14,7 +14,7 @@ import regex
 from numpy.typing import ArrayLike
 
 from speechgate.text.alignment import Span
-from speechgate.text.word_mapping import locate
+from speechgate.text.word_mapping import locate, resolve
 
 _NOT_SPOKEN = regex.compile(r"^(?:(?![#%&@])\p{P})+|(?:(?![#%&@])\p{P})+$|;")
 _STRESS = str.maketrans("", "", "ˈˌ")
@@ -26,15 +26,13 @@ class PhonemeWords:
     ) -> None:
         """`phonemes` are those of the whole text. An empty text gives no times."""
         is_sound = [unicodedata.category(each[0])[0] not in "PZ" for each in phonemes]
-        groups = [
-            [*run] for sound, run in groupby(range(len(phonemes)), is_sound.__getitem__) if sound
-        ]
-        spoken = [_key(phonemes[group[0] : group[-1] + 1]) for group in groups] if text else []
-        self._spans: deque[Span] = deque()
+        runs = groupby(range(len(phonemes)), is_sound.__getitem__)
+        sounds = ([*run] for sound, run in runs if sound and text)
+        groups = [(run[0], run[-1] + 1) for run in sounds]
+        spoken = [_key(phonemes[start:end]) for start, end in groups]
+        spans = locate(_keys(text.split(), phonemize), spoken)
+        self._spans = deque(resolve(span, groups) for span in spans)
         """Each word's start and end, counted in phonemes."""
-        for first, last in locate(_keys(text.split(), phonemize), spoken):
-            end = _edge(groups[int(np.ceil(last)) - 1], last % 1 or 1) if last else 0
-            self._spans.append((_edge(groups[int(first)], first % 1) if first < last else end, end))
 
     def take(self, offset: int, edges: ArrayLike, last: bool) -> list[Span]:
         """The times of the words that begin in a run of phonemes, or with `last` of all the rest.
@@ -47,10 +45,6 @@ class PhonemeWords:
             start, end = np.interp(self._spans.popleft(), places, seconds).tolist()
             times.append((start, end))
         return times
-
-
-def _edge(group: Sequence[int], share: float) -> float:
-    return group[0] + share * len(group)
 
 
 def _keys(words: Sequence[str], phonemize: Callable[[str], Sequence[str]]) -> list[str]:

@@ -76,8 +76,8 @@ class LoadedModel(NamedModel[M_co]):
         return {
             "model": self.name,
             "device": self.engine.device,
-            "waiting": sum(task.engine is self.engine for task in self.scheduler.waiting()),
-            "running": sum(task.engine is self.engine for task in self.scheduler.running()),
+            "waiting": sum(task.model == self.name for task in self.scheduler.waiting()),
+            "running": sum(task.model == self.name for task in self.scheduler.running()),
         }
 
 

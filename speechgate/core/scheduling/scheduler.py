@@ -211,8 +211,7 @@ class Scheduler:
 
     def _recover(self, batch: list[Task], error: BaseException) -> None:
         """Arrange for a failed batch to be tried again if that can help, or else fail its tasks."""
-        engine, no_memory = batch[0].engine, is_out_of_memory(error)
-        model = (isinstance(engine, Model) and engine.name) or batch[0].record.model
+        model, no_memory = batch[0].model, is_out_of_memory(error)
         if fatal := fatal_cuda_error(error):
             self.fatal = f"CUDA has failed ({fatal})"
             log.error("%s in %s. The process has to be restarted", self.fatal, model)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from speechgate.core.engine import CPU_STEP, Engine, Step
+from speechgate.core.engine import CPU_STEP, Engine, Model, Step
 from speechgate.core.requests.keys import Key
 from speechgate.core.requests.record import Record
 
@@ -42,6 +42,11 @@ class Task:
     @property
     def key(self) -> Key:
         return self.record.key
+
+    @property
+    def model(self) -> str:
+        """The model's name. Work such as decoding audio counts for the model of its request."""
+        return (isinstance(self.engine, Model) and self.engine.name) or self.record.model
 
 
 class Batch(NamedTuple):

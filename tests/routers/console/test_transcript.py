@@ -1,13 +1,15 @@
 """A finished transcript beside its player: marking, seeking, speakers' names and progress."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from tests.routers.console.actions import SPEECH_MODELS, choose, downloaded
-from tests.support.helpers import SENTENCE, encode, samples_of, silence, wav
+from tests.support.dialogue import TURNS, dialogue, said
+from tests.support.helpers import SENTENCE, encode, samples_of, wav
 from tests.support.server import serve
 from tests.support.speaker_models import spectrum_model
 
@@ -16,27 +18,21 @@ pytestmark = pytest.mark.slow
 NAME = "<i>Zoë</i> & $1"
 
 
-def test_speakers_are_shown_followed_and_renamed_in_every_download(tab, spoken, tmp_path):
+def test_speakers_are_shown_followed_and_renamed_in_every_download(tab, tmp_path):
     with serve(*SPEECH_MODELS, f"--speakers={spectrum_model(tmp_path)}") as server:
-        body = {
-            "input": "Please close the door, because it is cold today.",
-            "voice": "en_US-ljspeech-medium",
-        }
-        other = samples_of(server.http.post("/v1/audio/speech", json=body).content)
-        first = samples_of(spoken)
         tab.goto(server.url)
         expect(tab.locator("#server")).to_have_text("Ready")
         tab.locator("[name=speakers]").select_option("2")
-        choose(tab, wav(np.concatenate([first, silence(1), other, silence(1), first])))
+        choose(tab, dialogue())
         expect(tab.locator(".turn b")).to_have_text(["A", "B", "A"])
-    expect(tab.locator(".turn p").first).to_have_text(SENTENCE)
+    expect(tab.locator(".turn p").first).to_have_text(re.compile(r"^We will .* cold\.$"))
 
     marked, player = tab.locator(".output [aria-current]"), tab.locator("video")
-    tab.locator(".turn span", has_text="close").click()
-    expect(marked).to_have_text("close")
-    assert player.evaluate("player => player.currentTime") > len(first) / 16_000
+    tab.locator(".turn span", has_text="please").click()
+    expect(marked).to_have_text("please")
+    assert player.evaluate("player => player.currentTime") > len(said(*TURNS[0])) / 16_000
     tab.keyboard.press("ArrowLeft")
-    expect(marked).to_have_text("Please")
+    expect(marked).to_have_text(re.compile("Then"))
     tab.keyboard.press("Space")
     expect(tab.locator(".turn").last.locator("[aria-current]")).to_be_visible()
 

@@ -23,6 +23,8 @@ _NOISE_MARGIN = 0.15
 """How much further apart they may be for each unit of standard error in their means."""
 _LINK_WEIGHT = 0.25
 """How far unanimous links between two groups move the threshold, either way."""
+_STEADY_VOICE = 1.15
+"""A voice may vary this many times less than the usual one before it seems to repeat itself."""
 _PRIOR_SEPARATION, _PRIOR_SHARE = 1.0, 0.1
 """Until links show otherwise, voices are taken to differ by as much as one varies. This counts as
 one pair, plus a share of the same-speaker pairs, which outweighs a monologue's false changes.
@@ -35,12 +37,13 @@ class Groups:
 
     embeddings: Floats
     weights: Floats
+    counts: Floats
     seconds: Floats
     links: Floats
     """Between each two groups: the sum of their pieces' links, and of those links' sizes."""
 
     def absorb(self, group: int, other: int) -> None:
-        for sums in (self.embeddings, self.weights, self.seconds, self.links):
+        for sums in (self.embeddings, self.weights, self.counts, self.seconds, self.links):
             sums[group] += sums[other]
         self.links[:, group] += self.links[:, other]
 
@@ -85,6 +88,7 @@ class Scorer:
         return Groups(
             _sums(self._embeddings[taken] * weights[:, None], labels, count),
             _sums(weights, labels, count),
+            _sums(np.ones_like(weights), labels, count),
             _sums(self._seconds[taken], labels, count),
             _sums(self._votes[inside], tuple(labels[self._pairs[:, inside]]), count, count),
         )
@@ -94,23 +98,33 @@ class Scorer:
 
         `doubt` scales the benefit of the doubt that groups with little speech get.
         """
-        weights = groups.weights[rows, None]
-        return self._scores(
-            groups.embeddings[rows] / weights, weights, groups.links[rows], groups, doubt
-        )
+        means, noise = self._means(groups)
+        return self._scores(means[rows], noise[rows], groups.links[rows], groups, doubt)
 
     def likeliest_groups(self, labels: Labels) -> Labels:
         """For each piece, the group that it is most like."""
         groups, (piece, other) = self.groups(labels), self._pairs
         links = _sums(self._votes, (piece, labels[other]), len(labels), len(groups.weights))
-        scores = self._scores(self._embeddings, self._weights[:, None], links, groups, doubt=0)
+        scores = self._scores(self._embeddings, 1 / self._weights, links, groups, doubt=0)
         return np.asarray(scores.argmax(axis=1))
 
+    def _means(self, groups: Groups) -> tuple[Floats, Floats]:
+        """Each group's mean, and the noise that is left in it, in units of one voice's variance.
+
+        Averaging removes only the noise that shows as scatter among the pieces. So a sound that
+        recurs, such as a jingle or a stock phrase, is known no better than if it had come once.
+        """
+        means = groups.embeddings / groups.weights[:, None]
+        scatter = 1 - (means**2).sum(axis=1)
+        left = groups.counts / groups.weights - _STEADY_VOICE * scatter / self._variance
+        return means, np.maximum(left, 1 / groups.weights)
+
     def _scores(
-        self, means: Floats, weights: Floats, links: Floats, groups: Groups, doubt: float
+        self, means: Floats, noise: Floats, links: Floats, groups: Groups, doubt: float
     ) -> Floats:
-        distances = _squared_distances(means, groups.embeddings / groups.weights[:, None])
-        noise, vote = 1 / weights + 1 / groups.weights, links[..., 0] / (links[..., 1] + 1)
+        others, their_noise = self._means(groups)
+        distances = _squared_distances(means, others)
+        noise, vote = noise[:, None] + their_noise, links[..., 0] / (links[..., 1] + 1)
         limit = self._threshold + doubt * _NOISE_MARGIN * np.sqrt(noise) + _LINK_WEIGHT * vote
         return np.asarray(limit - self._separation(distances, noise), np.float32)
 

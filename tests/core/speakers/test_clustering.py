@@ -49,6 +49,13 @@ def test_a_speaker_keeps_one_label_across_blocks_and_a_latecomer_gets_their_own(
     assert same_groups(cluster(windows_of(speakers)), speakers)
 
 
+@pytest.mark.parametrize("times", [2, 20])
+@pytest.mark.parametrize("people", [1, 3])
+def test_speech_that_recurs_makes_no_more_speakers(people, times):
+    speakers = turns(people, 12)
+    assert same_groups(cluster(windows_of(speakers) * times), np.tile(speakers, times))
+
+
 def test_links_separate_voices_that_are_too_alike_for_their_embeddings():
     speakers = turns(2, 20)
     windows = windows_of(speakers, voices=VOICES[7] + 0.5 * VOICES)

@@ -105,7 +105,8 @@ class Scorer:
         """For each piece, the group that it is most like."""
         groups, (piece, other) = self.groups(labels), self._pairs
         links = _sums(self._votes, (piece, labels[other]), len(labels), len(groups.weights))
-        scores = self._scores(self._embeddings, 1 / self._weights, links, groups, doubt=0)
+        noise = np.reciprocal(self._weights)
+        scores = self._scores(self._embeddings, noise, links, groups, doubt=0)
         return np.asarray(scores.argmax(axis=1))
 
     def _means(self, groups: Groups) -> tuple[Floats, Floats]:

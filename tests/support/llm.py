@@ -3,7 +3,7 @@
 import json
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -74,10 +74,16 @@ class _Scripted(BaseHTTPRequestHandler):
             return
         self.send_response(200)
         self.end_headers()
-        for step in script:
+        # A client that leaves with chunks unread resets the connection, and that is a hang-up too.
+        with suppress(ConnectionError):
+            self.stream(script)
+        if "hang" in script:
+            server.hung_up.set()
+
+    def stream(self, steps):
+        for step in steps:
             if step == "hang":
                 self.rfile.read(1)
-                server.hung_up.set()
             elif isinstance(step, threading.Event):
                 assert step.wait(60)
             else:

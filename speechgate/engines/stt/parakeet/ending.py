@@ -12,8 +12,8 @@ from speechgate.audio.windows import Window
 from speechgate.text.words import Word
 
 _MAX_PROBABILITY = 0.7
-_MAX_SPEECH_SECONDS = 0.35
-"""The voice detector runs on for about this long after the last real word."""
+_MAX_SPEECH_SECONDS = 0.45
+"""A drawn-out last word and the voice detector's lag can reach this far past an invented start."""
 
 
 def without_invented_ending(words: list[Word], window: Window) -> list[Word]:

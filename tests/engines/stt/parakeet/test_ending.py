@@ -16,6 +16,7 @@ def word(text, start, probability=1.0):
     ("endings", "speech_ends", "expected"),
     [
         ([word(" and", 1.5, 0.3)], 1.6, " Cold today."),
+        ([word(" but", 1.2, 0.4)], 1.6, " Cold today."),
         ([word(" we", 1.4, 0.5), word(" said", 1.6, 0.2)], 1.6, " Cold today."),
         ([word(" Ann", 1.5, 0.9)], 1.6, " Cold today, Ann"),
         ([word(" Ann.", 1.5, 0.3)], 1.6, " Cold today, Ann."),

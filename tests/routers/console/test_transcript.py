@@ -1,7 +1,6 @@
 """A finished transcript beside its player: marking, seeking, speakers' names and progress."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -25,14 +24,14 @@ def test_speakers_are_shown_followed_and_renamed_in_every_download(tab, tmp_path
         tab.locator("[name=speakers]").select_option("2")
         choose(tab, dialogue())
         expect(tab.locator(".turn b")).to_have_text(["A", "B", "A"])
-    expect(tab.locator(".turn p").first).to_have_text(re.compile(r"^We will .* cold\.$"))
+    expect(tab.locator(".turn p").first).to_have_text(TURNS[0][1])
 
     marked, player = tab.locator(".output [aria-current]"), tab.locator("video")
-    tab.locator(".turn span", has_text="please").click()
-    expect(marked).to_have_text("please")
+    tab.locator(".turn span", has_text="water").click()
+    expect(marked).to_have_text("water")
     assert player.evaluate("player => player.currentTime") > len(said(*TURNS[0])) / 16_000
     tab.keyboard.press("ArrowLeft")
-    expect(marked).to_have_text(re.compile("Then"))
+    expect(marked).to_have_text("some")
     tab.keyboard.press("Space")
     expect(tab.locator(".turn").last.locator("[aria-current]")).to_be_visible()
 

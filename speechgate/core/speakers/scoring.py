@@ -99,14 +99,16 @@ class Scorer:
         `doubt` scales the benefit of the doubt that groups with little speech get.
         """
         means, noise = self._means(groups)
-        return self._scores(means[rows], noise[rows], groups.links[rows], groups, doubt)
+        distances = _squared_distances(means[rows], means)
+        return self._scores(distances, noise[rows, None] + noise, groups.links[rows], doubt)
 
     def likeliest_groups(self, labels: Labels) -> Labels:
         """For each piece, the group that it is most like."""
         groups, (piece, other) = self.groups(labels), self._pairs
         links = _sums(self._votes, (piece, labels[other]), len(labels), len(groups.weights))
-        noise = np.reciprocal(self._weights)
-        scores = self._scores(self._embeddings, noise, links, groups, doubt=0)
+        means, noise = self._means(groups)
+        distances = _squared_distances(self._embeddings, means)
+        scores = self._scores(distances, 1 / self._weights[:, None] + noise, links, doubt=0)
         return np.asarray(scores.argmax(axis=1))
 
     def _means(self, groups: Groups) -> tuple[Floats, Floats]:
@@ -120,12 +122,8 @@ class Scorer:
         left = groups.counts / groups.weights - _STEADY_VOICE * scatter / self._variance
         return means, np.maximum(left, 1 / groups.weights)
 
-    def _scores(
-        self, means: Floats, noise: Floats, links: Floats, groups: Groups, doubt: float
-    ) -> Floats:
-        others, their_noise = self._means(groups)
-        distances = _squared_distances(means, others)
-        noise, vote = noise[:, None] + their_noise, links[..., 0] / (links[..., 1] + 1)
+    def _scores(self, distances: Floats, noise: np.ndarray, links: Floats, doubt: float) -> Floats:
+        vote = links[..., 0] / (links[..., 1] + 1)
         limit = self._threshold + doubt * _NOISE_MARGIN * np.sqrt(noise) + _LINK_WEIGHT * vote
         return np.asarray(limit - self._separation(distances, noise), np.float32)
 

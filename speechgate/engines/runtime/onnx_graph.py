@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+INT8_VARIANT = "onnx-int8-pairs"
+"""Names the cache's entries that hold `int8_rows`. It has to change when that function does."""
+
 _FUSED = "com.microsoft"
 _FUSED_OPS = {
     "DynamicQuantizeMatMul",
@@ -65,6 +68,14 @@ class Graph:
 
 
 def int8_rows(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """A matrix in int8, and the scale of each row."""
-    scales = (np.abs(weight).max(axis=1) / 127).clip(1e-30)
+    """A matrix in int8, and the scale of each row. Its products are exact on every CPU.
+
+    An x86 CPU without VNNI adds two neighbouring products in 16 bits, and saturates. An activation
+    is at most 255, so the sum fits if the two weights add up to no more than 128. Each row's scale
+    therefore covers the sums of its pairs too. Large weights are seldom neighbours, so that costs
+    far less than the whole bit that a limit of 63 would.
+    """
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    peaks = np.maximum(np.abs(weight).max(axis=1), np.abs(pairs).max(axis=1, initial=0))
+    scales = (peaks / 127).clip(1e-30)  # rounding can add 1 to a pair
     return np.rint(weight / scales[:, None]).astype(np.int8), scales

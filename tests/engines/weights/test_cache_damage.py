@@ -197,9 +197,8 @@ def test_whisper_hears_again_after_its_encoder_was_zeroed(whisper_tiny, spoken, 
     assert weights.stat().st_mode == (files.onnx / "encoder.onnx").stat().st_mode
     sound = contents(files.onnx)
     overwrite(weights, weights.stat().st_size // 2)
-    forget_checksums(files.folder)
     forget_checksums(files.onnx)
     [heard] = recognize(load_whisper(whisper_tiny), clip_of(samples_of(spoken)))
     assert "over the" in heard.text
     assert contents(files.onnx) == sound
-    assert caplog.text.count("is damaged") == 1  # the other entry was converted to the same bytes
+    assert caplog.text.count("is damaged") == 1

@@ -148,7 +148,7 @@ def test_a_checkpoint_shaped_like_large_v3_runs(copy, spoken, runtime):
     )
     assert (detected.language in engine.languages, told.language) == (True, "yue")
     assert told.confidence.avg_logprob < 0
-    written = prepare(str(folder), Device(2), None).folder
+    written = prepare(str(folder), Device(2), None, "ctranslate2").folder
     vocabulary = json.loads((written / "vocabulary.json").read_text())
     assert (len(vocabulary), vocabulary[50364], vocabulary[-1]) == (
         *(51866, "<|notimestamps|>", "<|30.00|>"),

@@ -9,6 +9,7 @@ from huggingface_hub import metadata_load
 
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.runtime.onnx_graph import INT8_VARIANT
 from speechgate.engines.runtime.torch_device import torch_precision
 from speechgate.engines.stt.parakeet.config import Config
 from speechgate.engines.stt.parakeet.onnx_export import export
@@ -47,7 +48,7 @@ def prepare(model: str, device: Device, precision: str | None, on_torch: bool) -
         raise StartupError(
             f'on ONNX Runtime it runs in int8; for {precision}, set runtime = "torch"'
         )
-    onnx = converted(folder, "parakeet-onnx", partial(export, folder))
+    onnx = converted(folder, f"parakeet-{INT8_VARIANT}", partial(export, folder))
     return ParakeetFiles(folder, config, onnx, "int8", languages)
 
 

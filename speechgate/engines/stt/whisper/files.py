@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.devices import GIB, Device, storage_for
+from speechgate.engines.runtime.onnx_graph import INT8_VARIANT
 from speechgate.engines.runtime.torch_device import torch_precision
 from speechgate.engines.stt.whisper.ct2.convert import convert
 from speechgate.engines.stt.whisper.onnx.export import export
@@ -64,20 +66,22 @@ def prepare(
         raise StartupError(
             f"tokenizer.json is missing from {source}; copy it from the original model"
         )
+    onnx = None
     if runtime == "torch":  # torch reads either format without conversion
         precision = torch_precision(precision, "float16" if device.gpu else "float32")
     else:
         precision = _ctranslate2_precision(source, device, precision)
-        if not is_ct2:
+        if runtime == "auto" and not device.gpu and precision.startswith("int8"):
+            onnx = converted(source, f"whisper-{INT8_VARIANT}", partial(export, source))
+        elif not is_ct2:
             storage = storage_for(precision)
             folder = converted(
                 source, f"whisper-{storage}", lambda to: convert(source, to, storage)
             )
-    onnx = runtime == "auto" and not device.gpu and precision.startswith("int8")
     return WhisperFiles(
         folder,
         "torch" if runtime == "torch" else "onnxruntime" if onnx else "ctranslate2",
-        converted(source, "whisper-onnx", lambda to: export(folder, to)) if onnx else None,
+        onnx,
         precision,
         measured=bool(_MEASURED.search(model)),
         english_only=bool(_DISTILLED.search(model)),

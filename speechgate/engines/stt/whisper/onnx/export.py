@@ -1,4 +1,4 @@
-"""Writes a CTranslate2 Whisper model as two ONNX graphs, for `OnnxNetwork`.
+"""Writes a Whisper model as two ONNX graphs, for `OnnxNetwork`.
 
 The encoder gives each decoder layer's attention keys and values for the audio. The decoder takes
 those, its own past, and the next tokens. As in CTranslate2, weights and activations are int8 with a
@@ -15,9 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechgate.engines.runtime.onnx_graph import Graph, int8_rows
-from speechgate.engines.stt.whisper.weights import alignment_heads, count_layers
-from speechgate.engines.weights.checkpoint import read_json
-from speechgate.engines.weights.ct2_file import dequantized, read_ct2_file
+from speechgate.engines.stt.whisper.weights import count_layers, read_weights
 
 ENCODER, DECODER, ALIGNMENT_HEADS = "encoder.onnx", "decoder.onnx", "alignment_heads.json"
 
@@ -25,17 +23,14 @@ _Tensors = dict[str, NDArray[Any]]
 
 
 def export(source: Path, target: Path) -> None:
-    tensors = read_ct2_file(source / "model.bin", "WhisperSpec")
-    layers, heads = count_layers(tensors, "decoder"), int(tensors["decoder/num_heads"])
-    _encoder(_Graph(tensors), layers, heads).save(target / ENCODER)
+    weights = read_weights(source)
+    tensors, layers, heads = dict(weights.tensors), weights.layers, weights.decoder_heads
+    _encoder(_Graph(tensors), weights.encoder_heads, layers, heads).save(target / ENCODER)
     _decoder(_Graph(tensors), layers, heads).save(target / DECODER)
-    chosen = alignment_heads(
-        read_json(source / "config.json").get("alignment_heads"), layers, heads
-    )
-    (target / ALIGNMENT_HEADS).write_text(json.dumps(chosen))
+    (target / ALIGNMENT_HEADS).write_text(json.dumps(weights.alignment_heads))
 
 
-def _encoder(graph: "_Graph", decoder_layers: int, decoder_heads: int) -> "_Graph":
+def _encoder(graph: "_Graph", heads: int, decoder_layers: int, decoder_heads: int) -> "_Graph":
     op, constant = graph.op, graph.constant
     width, mel_bins, _ = graph.floats("encoder/conv1/weight").shape
     x = graph.input("mel", np.float32, [1, mel_bins, "frames"])
@@ -46,7 +41,7 @@ def _encoder(graph: "_Graph", decoder_layers: int, decoder_heads: int) -> "_Grap
     encodings = graph.weight("encoder/position_encodings/encodings")
     x = op("Add", x, op("Slice", encodings, constant([0]), op("Shape", x, end=1)))
 
-    heads, batched = int(graph.tensors["encoder/num_heads"]), constant([1, -1, width])
+    batched = constant([1, -1, width])
     for layer in range(count_layers(graph.tensors, "encoder")):
         at = f"encoder/layer_{layer}"
         parts = graph.linears(
@@ -126,7 +121,7 @@ class _Graph(Graph):
         self.tensors = tensors
 
     def floats(self, name: str) -> NDArray[np.float32]:
-        return dequantized(self.tensors, name)
+        return self.tensors[name].astype(np.float32, copy=False)
 
     def weight(self, name: str) -> str:
         return self.constant(self.floats(name))

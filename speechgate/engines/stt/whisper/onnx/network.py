@@ -1,7 +1,7 @@
 """Whisper's network on ONNX Runtime, in int8 on a CPU.
 
-The weights and the arithmetic are CTranslate2's. It is faster because ONNX Runtime lays out each
-weight matrix for its kernel once, where CTranslate2 on most CPUs does so again for every token.
+It is faster than CTranslate2 because ONNX Runtime lays out each weight matrix for its kernel once,
+where CTranslate2 on most CPUs does so again for every token.
 """
 
 from collections.abc import Sequence

@@ -8,9 +8,8 @@ has little audio buffered.
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from speechgate.audio.level import faded, sounding
 from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Synthesizer
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.runtime.onnx_graph import INT8_VARIANT
 from speechgate.engines.runtime.onnx_session import freeing_arena, open_sessions
 from speechgate.engines.tts import kokoro_graph, phonemes
 from speechgate.engines.tts.config import TtsConfig
@@ -66,7 +66,8 @@ def prepare(config: TtsConfig, device: Device) -> Callable[[], Synthesizer]:
 def convert(files: KokoroFiles, precision: str) -> KokoroFiles:
     """A graph that is not laid out as the published one runs as it is, and gives no word times."""
     make = partial(kokoro_graph.convert, files.graph, precision)
-    graph = converted(files.graph, f"kokoro-{precision}", make) / kokoro_graph.FILE
+    variant = INT8_VARIANT if precision == "int8" else precision
+    graph = converted(files.graph, f"kokoro-{variant}", make) / kokoro_graph.FILE
     return replace(files, graph=graph, precision=precision) if graph.is_file() else files
 
 
@@ -136,8 +137,8 @@ class Kokoro(Synthesizer):
 
     def _phonemize(self, tag: str, text: str) -> str:
         code = tag.partition("-")[0]
-        espeak = _phonemizer(_ESPEAK.get(tag) or _ESPEAK.get(code, code))
-        ipa = "".join(phonemes.phonemize(espeak, text, {*self._ids, "\u0327"}))
+        espeak = phonemes.Phonemizer(_ESPEAK.get(tag) or _ESPEAK.get(code, code))
+        ipa = "".join(espeak(text, {*self._ids, "\u0327"}))
         ipa = ipa.replace("c\u0327", "ç").replace("\u0327", "")
         return ipa.replace("ʲ", "") if code == "en" else ipa  # its English lacks this glide
 
@@ -188,10 +189,3 @@ def _read_styles(file: Path) -> Floats:
             f"{file} is not a Kokoro voice: 510 rows of {_STYLE_WIDTH} float32 numbers"
         )
     return values.reshape(-1, _STYLE_WIDTH)
-
-
-@cache
-def _phonemizer(espeak_voice: str) -> Any:
-    from piper import PhonemeType, PiperConfig, PiperVoice
-
-    return PiperVoice(None, PiperConfig(0, 1, _RATE, espeak_voice, {}, PhonemeType.ESPEAK))

@@ -48,7 +48,7 @@ class PhonemeWords:
 
 
 def _keys(words: Sequence[str], phonemize: Callable[[str], Sequence[str]]) -> list[str]:
-    """Each word's phonemes. One call does them all, because eSpeak leaks memory in each."""
+    """Each word's phonemes. One call does them all, which saves a trip to the worker for each."""
     bare = [_NOT_SPOKEN.sub("", word) for word in words]
     clauses = "".join(phonemize("; ".join(filter(None, bare)))).split(";") if any(bare) else []
     if len(clauses) != sum(map(bool, bare)):  # this phonemizer does not keep semicolons

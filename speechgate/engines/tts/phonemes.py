@@ -1,20 +1,56 @@
-"""Text to phonemes. Every engine goes through Piper, whose lock guards eSpeak NG's global state."""
+"""Text to phonemes, for Piper and Kokoro."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Container, Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
+
+import regex
+
+from speechgate.core.errors import InvalidRequestError
+from speechgate.workers.pool import WorkerCrashedError, iterate
+
+log = logging.getLogger(__name__)
 
 CLAUSE_ENDS = frozenset(",;:.!?")
+_LONG_WORD = regex.compile(
+    r"(?:\w\p{M}*\. ?){5}\w\p{M}*\K\.(?= ?\w)|[\p{Latin}\p{Greek}\p{Cyrillic}]{50}\K(?=\w)"
+)
+"""Where to break a word, as eSpeak drops the end of a long one. It takes `a.b.c.` for one word."""
 
 
-def phonemize(voice: Any, text: str, known: Container[str]) -> list[str]:
-    """The text's `known` phonemes; empty if nothing is spoken. `voice` is a PiperVoice."""
-    text = re.sub(r"\[(?=\[)", "[ ", text)  # Piper reads [[...]] as raw phonemes
-    found = [each for sentence in voice.phonemize(text) for each in (" ", *sentence)]
-    # Unknown phonemes are dropped here because Piper would log them, which leaks the caller's text.
-    kept = _stripped([each for each in found if each in known])
-    return kept if any(each.isalpha() for each in "".join(kept)) else []
+class Phonemizer(NamedTuple):
+    voice: str
+    """eSpeak's name for the language."""
+    kind: str = "espeak"
+    """Piper's `phoneme_type`."""
+    vowel_clusters: frozenset[tuple[str, ...]] = frozenset()
+
+    def __call__(self, text: str, known: Container[str]) -> list[str]:
+        """The text's `known` phonemes; empty if nothing is spoken."""
+        text = re.sub(r"\[(?=\[)", "[ ", text)  # Piper reads [[...]] as raw phonemes
+        if self.kind == "espeak":
+            text = _LONG_WORD.sub(", ", text)
+        found = [each for sentence in self._sentences(text) for each in (" ", *sentence)]
+        # Unknown phonemes are dropped here, as Piper would log them, which leaks the caller's text.
+        kept = _stripped([each for each in found if each in known])
+        return kept if any(each.isalpha() for each in "".join(kept)) else []
+
+    def _sentences(self, text: str) -> list[list[str]]:
+        """A text that crashes the phonemizer is read in halves."""
+        from speechgate.engines.tts import espeak
+
+        try:
+            return next(iterate(espeak.sentences, text, self.kind, self.voice, self.vowel_clusters))
+        except WorkerCrashedError:
+            log.warning("The phonemizer crashed on %d characters, and is restarted", len(text))
+        if len(text) < 2:
+            codes = "".join(f"U+{ord(each):04X}" for each in text)
+            raise InvalidRequestError(f"This voice cannot read the character {codes}. Remove it.")
+        middle = len(text) // 2
+        middle = text.rfind(" ", middle // 2, middle) + 1 or middle
+        return self._sentences(text[:middle]) + self._sentences(text[middle:])
 
 
 def letters(text: str, known: Container[str]) -> str:

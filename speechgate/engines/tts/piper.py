@@ -150,6 +150,11 @@ class _Voice:
         tag = config.get("language", {}).get("code") or self.config.espeak_voice
         self.language: str = tag.replace("_", "-")
         self._piper = PiperVoice(planner, self.config)
+        self._phonemizer = phonemes.Phonemizer(
+            self.config.espeak_voice,
+            self.config.phoneme_type.value,
+            frozenset(self.config.vowel_clusters or ()),
+        )
         self._respellings = _RESPELLINGS.get(config.get("dataset", ""), {})
         self._planner, self._renderer, self._threads = planner, renderer, threads
         self._context = piper_graph.vocoder_context(config["audio"].get("quality"))
@@ -164,7 +169,7 @@ class _Voice:
         known = self.config.phoneme_id_map
         if self.config.phoneme_type == "text":
             text = phonemes.letters(spell_digits(text, language_code(self.language) or ""), known)
-        found = phonemes.phonemize(self._piper, text, known)
+        found = self._phonemizer(text, known)
         for usual, clearer in self._respellings.items():
             found = list("".join(found).replace(usual, clearer))
         return found

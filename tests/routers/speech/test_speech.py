@@ -88,6 +88,11 @@ def test_characters_that_mean_something_to_the_phonemizer_lose_no_words(client, 
     assert "friend" in words(hear(client, speak(client, text).content))
 
 
+@pytest.mark.parametrize("text", ["a." * 97, "é." * 49], ids=["a", "é"])
+def test_text_that_overruns_the_phonemizers_buffers_is_spoken(client, text):
+    assert len(samples_of(speak(client, text).content)) > 5 * 16_000
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_events_carry_the_requested_format(server, format):
     body = {"input": TEXT, "voice": "ash", "response_format": format, "stream_format": "sse"}

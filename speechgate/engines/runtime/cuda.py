@@ -75,16 +75,24 @@ def _examine_in_child(index: int, library: str) -> Gpu:
 
 
 def load_cublas() -> None:
-    """Preload cuBLAS from pip's folder. CTranslate2 opens it by name and does not look there."""
+    """Preload cuBLAS from pip's folder. CTranslate2 opens it by name and does not look there.
+
+    Its symbols stay local, because torch and ONNX Runtime use cuBLAS 13 in the same process.
+    """
     folders = [Path(entry, "nvidia/cublas/lib") for entry in sys.path]
     for name in _CUBLAS:
         found = next((str(folder / name) for folder in folders if (folder / name).is_file()), name)
         try:
-            ctypes.CDLL(found, mode=ctypes.RTLD_GLOBAL)
+            ctypes.CDLL(found)
         except OSError:
             raise CudaError(
                 f"cuBLAS 12 ({_CUBLAS[-1]}) is not installed; {install_advice('cuda')}"
             ) from None
+    # NVRTC 13 opens this by name too. torch would preload it, but takes the one for CUDA 12 that
+    # comes with cuBLAS 12 instead.
+    for entry in sys.path:
+        for builtins in Path(entry, "nvidia/cu13/lib").glob("libnvrtc-builtins.so.*"):
+            ctypes.CDLL(str(builtins))
 
 
 def free_bytes(index: int) -> int:

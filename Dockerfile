@@ -1,6 +1,7 @@
-# docker build -t speechgate .                      for a CPU, without Coqui
-# docker build -t speechgate:cuda --target cuda .   for an NVIDIA GPU on x86-64, with Coqui; the host
-#                                                   needs only the driver
+# docker build -t speechgate .                      for a CPU, without torch and Coqui
+# docker build -t speechgate:cuda --target cuda .   for an NVIDIA GPU on x86-64, with torch and Coqui;
+#                                                   the host needs only the driver
+# Add `--build-arg CUDA=12` for a driver older than 580, or a card older than Turing.
 
 FROM python:3.11-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 \
@@ -24,7 +25,9 @@ ENTRYPOINT ["speechgate"]
 CMD ["serve"]
 
 FROM base AS cuda
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# torch would compile some kernels as it runs, with a C compiler that this image does not have.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    TORCH_DISABLE_NATIVE_JIT=1
 # Coqui's phoneme models call the espeak-ng program.
 # DL3008 asks for a pinned version, which Debian's archive drops at each update.
 # hadolint ignore=DL3008
@@ -32,12 +35,9 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends espeak-ng \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/speechgate
-# onnxruntime and onnxruntime-gpu install the same files, so only one may be present.
-# DL3013 asks for pinned versions, which constraints.txt provides.
-# hadolint ignore=DL3013
-RUN pip install --constraint constraints.txt ".[cuda,coqui]" \
-    && pip uninstall --yes onnxruntime \
-    && pip install --constraint constraints.txt "onnxruntime-gpu[cuda,cudnn]"
+COPY deploy/install.py deploy/
+ARG CUDA=13
+RUN python deploy/install.py --cuda "$CUDA" coqui
 WORKDIR /home/speechgate
 USER 10001
 

@@ -1,23 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip
-INSTALL := $(PIP) install --constraint constraints.txt
+INSTALL := $(BIN)/python deploy/install.py --editable
 # `make run GPU=` skips the CUDA libraries on a machine that has a GPU.
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
-# CTranslate2 and ONNX Runtime have CUDA 12 builds only for x86-64.
-CUDA := $(and $(GPU),$(filter x86_64,$(shell uname -m)))
+# `make run CUDA=12` or `CUDA=13` overrules the choice that is made from the driver and the cards.
+# CTranslate2 has a CUDA build only for x86-64.
+CUDA := $(and $(GPU),$(filter x86_64,$(shell uname -m)),auto)
+SET_UP := $(INSTALL) $(if $(CUDA),--cuda $(CUDA))
 # A file's tests share their servers, so they stay together. `make test PARALLEL=` uses one process.
 PARALLEL ?= --numprocesses 2 --dist loadfile
 
-.PHONY: run install test test-all test-slow test-agents lint gpu-check FORCE
+.PHONY: run install test test-all test-slow test-agents lint gpu-check
 
-run: .venv/.base $(if $(CUDA),.venv/.cuda)
+run: .venv/pyvenv.cfg
+	@$(SET_UP) --if-changed
 	$(BIN)/speechgate serve $(ARGS)
 
-# `make install EXTRAS=torch,ray` adds extras, and then repeats the CUDA set-up, which pip undoes.
-install: .venv/.base
-	$(if $(EXTRAS),$(INSTALL) --editable ".[$(shell echo $(EXTRAS) | tr -s ' ,' ,)]")
-	$(if $(CUDA),$(set-up-cuda))
+# `make install EXTRAS=torch,ray` adds extras, and keeps the CUDA set-up, which pip alone undoes.
+install: .venv/pyvenv.cfg
+	$(SET_UP) $(if $(EXTRAS),$(shell echo $(EXTRAS) | tr , ' '),--if-changed)
 
 test: .venv/.dev
 	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
@@ -35,38 +36,35 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy deploy/install.py
 	$(BIN)/lint-imports
 	$(BIN)/hadolint Dockerfile
 
-# If $(PYTHON) has torch and transformers, the check uses it and needs no network.
-# Otherwise they are installed in .venv/gpu.
+# The check runs in the environment that `make run` uses. Only if there is none yet, and $(PYTHON)
+# has torch and transformers, it uses that Python and needs no network.
 gpu-check:
 	@$(if $(GPU),,echo "FAILED. There is no NVIDIA GPU here: nvidia-smi lists none." >&2; exit 1)
-	@if $(PYTHON) -c 'import torch, transformers' 2>/dev/null; then python="$(PYTHON)"; \
-	else $(MAKE) .venv/gpu/.installed || exit; python=.venv/gpu/bin/python; fi; \
+	@if [ ! -e .venv ] && $(PYTHON) -c 'import torch, transformers' 2>/dev/null; \
+	then python="$(PYTHON)"; \
+	else $(MAKE) .venv/.gpu-check && $(SET_UP) --if-changed || exit; python=$(BIN)/python; fi; \
 	$$python -u -m benchmarks.gpu_check $(ARGS)
 
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("speechgate needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
-.venv/.base: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) --editable .
+.venv/.dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) dev
 	@touch $@
 
-.venv/.dev: .venv/.base
-	$(INSTALL) --editable ".[dev]"
-	@touch $@
+.venv/.gpu-check: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(SET_UP) dev torch
+	@touch $@ .venv/.dev
 
 .venv/all/.installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(BIN)/python -m venv .venv/all
 	.venv/all/bin/python -m pip install --constraint constraints.txt --editable \
 		".[dev,coqui,torch,ray,cosyvoice]" "transformers[serving]" s3tokenizer
-	@touch $@
-
-.venv/gpu/.installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(BIN)/python -m venv .venv/gpu
-	.venv/gpu/bin/python -m pip install --constraint constraints.txt --editable ".[cuda,torch]"
 	@touch $@
 
 # The tests run these programs from separate environments, because their pins conflict with ours.
@@ -81,17 +79,3 @@ gpu-check:
 .venv/agents/.node: .venv/agents/.installed
 	$(if $(shell command -v npm),npm install --prefix $(@D) --no-save --no-audit --ignore-scripts \
 		openai@7.79.0 ws@8.23.4 && touch $@)
-
-# Any install of speechgate brings back the CPU build of ONNX Runtime, and then this runs again.
-.venv/.cuda: .venv/.base $(if $(wildcard .venv/lib/*/site-packages/onnxruntime-*.dist-info),FORCE)
-	$(set-up-cuda)
-
-# onnxruntime and onnxruntime-gpu install the same files, so only one may be present. Nothing is
-# removed until the GPU build has been installed once, so a failed download leaves the CPU build.
-define set-up-cuda
-$(INSTALL) --editable ".[cuda]" "onnxruntime-gpu[cuda,cudnn]"
-@rm -f .venv/.cuda
-$(PIP) uninstall --yes onnxruntime onnxruntime-gpu
-$(INSTALL) onnxruntime-gpu
-@touch .venv/.cuda
-endef

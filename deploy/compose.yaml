@@ -1,5 +1,6 @@
 # Runs the gateway with Prometheus and Grafana, all on loopback:
 # GRAFANA_PASSWORD=... docker compose -f deploy/compose.yaml up
+# For an NVIDIA GPU, add compose.gpu.yaml.
 name: speechgate
 
 services:

@@ -34,7 +34,8 @@ def copies(block: Floats) -> NDArray[np.bool_]:
 
 def _compare(block: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The correlation of each pair of channels, and each channel's loudness."""
-    centred = block - block.mean(axis=0, dtype=np.float64)
-    products = centred.T @ centred
+    centred = block.T.astype(np.float64)
+    centred -= centred.mean(axis=1, keepdims=True)
+    products = np.vecdot(centred[:, None], centred)
     loudness = np.sqrt(products.diagonal())
     return products / np.outer(loudness, loudness).clip(1e-12), loudness

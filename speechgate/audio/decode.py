@@ -6,6 +6,7 @@ from typing import Any, BinaryIO, cast
 
 import av
 import numpy as np
+from av.audio.plane import AudioPlane
 from av.container import InputContainer
 from av.format import Flags
 
@@ -16,7 +17,7 @@ from speechgate.audio.parts import Part
 from speechgate.audio.surround import SurroundMix, centre_of
 from speechgate.audio.tracks import TrackChoice
 
-_BLOCK_SECONDS = 5
+_BLOCK_SECONDS, _JOINED_SAMPLES = 5, 2**16
 _MIN_GAP_SECONDS = 0.1
 """A smaller jump in timestamps is a rounding error, not missing audio."""
 _MAX_RATE = 3_000_000
@@ -102,6 +103,7 @@ def _part_frames(part: Part, raw: str | None, choice: TrackChoice) -> Iterator[a
         # A raw stream such as MP3 stores no timestamps, so FFmpeg's are only guesses.
         if not container.format.flags & cast(int, Flags.generic_index.value):
             frames = _fill_gaps(frames, (container.start_time or 0) / av.time_base)
+        frames = _joined(frames)
         if first := next(frames, None):
             yield first
             yield from frames
@@ -152,8 +154,24 @@ def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:
     return frame
 
 
+def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Join frames into longer ones, as what follows costs more for a call than for its samples."""
+    fifo, room = av.AudioFifo(), 0
+    for frame in frames:
+        frame.pts = None
+        try:
+            fifo.write(frame)
+        except ValueError:  # the format has changed
+            yield from filter(None, [fifo.read()])
+            fifo, room = av.AudioFifo(), 0
+            fifo.write(frame)
+        if fifo.samples >= (room := room or min(frame.rate, _JOINED_SAMPLES)):
+            yield from filter(None, [fifo.read()])
+    yield from filter(None, [fifo.read()])
+
+
 def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
-    resampler = av.AudioResampler("flt", rate=SPEECH_RATE, frame_size=_BLOCK_SECONDS * SPEECH_RATE)
+    resampler = av.AudioResampler("fltp", rate=SPEECH_RATE, frame_size=_BLOCK_SECONDS * SPEECH_RATE)
     for frame in chain(frames, [None]):
         if frame:
             frame.pts = None
@@ -166,6 +184,8 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
         except av.FFmpegError as error:
             raise AudioError(f"has samples that cannot be converted ({error.strerror}).") from error
         for block in blocks:
-            samples = block.to_ndarray().reshape(block.samples, -1).astype(np.float32, copy=False)
+            # PyAV's own list of planes reads past its end if there are eight or more.
+            planes: Any = (AudioPlane(block, at) for at in range(block.layout.nb_channels))
+            samples = np.stack([np.frombuffer(p, np.float32, block.samples) for p in planes]).T
             finite = np.isfinite(samples).all()
             yield samples if finite else np.nan_to_num(samples, posinf=0, neginf=0)

@@ -17,6 +17,10 @@ _UNKNOWN_SIZE = 0x7F000000
 _MAX_CHUNKS = 1000
 _MIN_TRAILING_BYTES = 1024
 """Fewer bytes than this after the data chunk are too short to hold a word, and are ignored."""
+_WAV_PACKETS = {"max_size": "16384", "max_probe_packets": "1"}
+"""FFmpeg searches PCM for a compressed stream in disguise. One packet of this size shows that, and
+the usual 32 take longer than decoding a whole clip.
+"""
 _CHUNK = re.compile(rb"[\w ]{4}")
 _TAG = re.compile(rb"ID3|TAG|APETAGEX|LYRICSBE|LIST|id3 |RIFF")
 """Metadata that may follow the samples with no valid chunk size, or be truncated."""
@@ -85,7 +89,7 @@ def prepare(part: Part) -> tuple[str | None, dict[str, str]]:
         # Recorders pad files with zeros, and FFmpeg searches a seekable file's padding for tags at
         # a second a megabyte. So allow seeking only if the format chunk follows the samples.
         part.can_seek = b"fmt " not in earlier
-        return "wav", {"ignore_length": str(int(unfinished))}
+        return "wav", _WAV_PACKETS | {"ignore_length": str(int(unfinished))}
     if unfinished or at + size > part.size:
         size = part.size - at
         part.patches[at - format.size_bytes] = format.size_field(size + format.counted_header)

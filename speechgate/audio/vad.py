@@ -1,22 +1,14 @@
-"""Voice activity detection, with the Silero model that faster-whisper ships."""
-
-from functools import cache
-from typing import Any
+"""Voice activity detection."""
 
 import numpy as np
 
-from speechgate.audio import Floats
+from speechgate.audio import Floats, silero
 
 FRAME = 512
 """The samples that each speech probability covers: 32 ms."""
-_CONTEXT = 64
-
-
-@cache
-def _session() -> Any:
-    from faster_whisper.vad import get_vad_model
-
-    return get_vad_model().session
+_CONTEXT, _FFT_SIZE, _HOP = 64, 256, 128
+_WINDOW = (np.hanning(_FFT_SIZE + 1)[:-1] * _FFT_SIZE).astype(np.float32)
+"""It is scaled because NumPy stays in float32 only for a transform that it normalizes."""
 
 
 class VoiceDetector:
@@ -28,9 +20,16 @@ class VoiceDetector:
 
     def __call__(self, samples: Floats) -> Floats:
         """The probability of speech in each frame. `samples` is a whole number of frames."""
-        joined = np.concatenate([self._context, samples])
-        self._context = joined[-_CONTEXT:]
-        frames = np.lib.stride_tricks.sliding_window_view(joined, _CONTEXT + FRAME)[::FRAME]
-        inputs = {"input": np.ascontiguousarray(frames), "h": self._h, "c": self._c}
-        speech, self._h, self._c = _session().run(None, inputs)
-        return np.asarray(speech, np.float32).reshape(-1)
+        frames = samples.reshape(-1, FRAME)
+        # Silero sees each frame between the end of the one before and a mirror of its own end.
+        rows = np.empty((len(frames), FRAME + 2 * _CONTEXT), np.float32)
+        rows[0, :_CONTEXT], rows[1:, :_CONTEXT] = self._context, frames[:-1, -_CONTEXT:]
+        rows[:, _CONTEXT:-_CONTEXT] = frames
+        rows[:, -_CONTEXT:] = frames[:, -2 : -_CONTEXT - 2 : -1]
+        self._context = frames[-1, -_CONTEXT:].copy()
+        shape, strides = (len(rows), FRAME // _HOP, _FFT_SIZE), (rows.strides[0], 4 * _HOP, 4)
+        steps = np.ndarray(shape, np.float32, rows, strides=strides)
+        spectra = np.abs(np.fft.rfft(steps * _WINDOW, norm="forward")).reshape(len(rows), -1)
+        inputs = {"spectra": spectra, "h": self._h, "c": self._c}
+        speech, self._h, self._c = silero.session().run(["speech", "next_h", "next_c"], inputs)
+        return np.asarray(speech[:, 0])

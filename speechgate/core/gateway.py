@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.encode import Encoder
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.allowed import allowed, find_allowed
 from speechgate.core.catalog import Catalog
 from speechgate.core.chat.relay import ChatCall, ChatModels

@@ -18,8 +18,19 @@ def _identifier() -> Any:
 
 
 @cache
+def _codes() -> dict[str, str | None]:
+    """Our code for each of the identifier's labels."""
+    return {label: language_code(label) for label in _identifier().labels}
+
+
+@cache
 def identifiable() -> frozenset[str | None]:
-    return frozenset(map(language_code, _identifier().labels))
+    return frozenset(_codes().values())
+
+
+def _probabilities(text: str) -> dict[str | None, float]:
+    codes = _codes()
+    return {codes[label]: probability for label, probability in _identifier().rank(text)}
 
 
 def identify(text: str, candidates: Collection[str]) -> dict[str, float]:
@@ -29,7 +40,7 @@ def identify(text: str, candidates: Collection[str]) -> dict[str, float]:
     """
     if len(candidates) == 1:
         return dict.fromkeys(candidates, 1.0)
-    found = {language_code(code): p for code, p in _identifier().rank(text[:_MAX_CHARACTERS])}
+    found = _probabilities(text[:_MAX_CHARACTERS])
     kept = {code: found.get(code, 0.0) + 1e-30 for code in candidates}
     total = sum(kept.values())
     return {code: probability / total for code, probability in kept.items()}

@@ -22,6 +22,8 @@ T = TypeVar("T")
 _MAX_USES = 2000
 """Then a worker is replaced, which frees whatever its libraries have leaked."""
 _MAX_IDLE = min(os.cpu_count() or 1, 16) + 1
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**24), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
+"""With these, glibc reuses the memory of large arrays instead of paging in new memory for each."""
 
 
 class WorkerCrashedError(Exception):
@@ -64,7 +66,7 @@ class _ForkServer:
                 [sys.executable, "-P", "-m", process.__name__],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=_ALLOCATOR | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
 
 

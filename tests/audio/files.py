@@ -8,6 +8,9 @@ import numpy as np
 import soundfile
 
 from speechgate.audio.decode import decode_mono
+from speechgate.audio.reader import WindowReader
+from speechgate.audio.recording import Decoder, Recording
+from speechgate.audio.windows import Chunking
 
 _FRAGMENTS = {"movflags": "frag_keyframe+empty_moov", "frag_duration": "300000"}
 KINDS = {
@@ -58,6 +61,15 @@ def tone_file(kind, seconds=2.0):
 def by_libsndfile(samples, format, rate=16_000):
     soundfile.write(file := io.BytesIO(), samples, rate, format=format)
     return file.getvalue()
+
+
+def read_whole(file, max_seconds=3600):
+    """The file's windows of speech, and its length."""
+    decoder, reader = Decoder(Recording(file), max_seconds), WindowReader(Chunking(), 28)
+    windows = []
+    while not reader.finished:
+        windows += reader.read(decoder.read())
+    return windows, reader.seconds
 
 
 def mono(content, choice=None):

@@ -1,9 +1,12 @@
 """Decoding of uploads, including damaged and unusual files. No model is needed."""
 
 import io
+import os
 import random
+import signal
 import socket
 import struct
+import wave
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +15,8 @@ import soundfile
 
 from speechgate.audio import channels
 from speechgate.audio.decode import AudioError, decode
-from speechgate.audio.reader import Recording, WindowReader
+from speechgate.audio.recording import in_worker
+from tests.audio.files import read_whole
 from tests.support.helpers import encode, manifest, samples_of, silence, wav
 
 TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(32_000) / 16_000)).astype(np.float32)
@@ -23,10 +27,7 @@ def decoded(content):
 
 
 def windows_of(content, max_seconds=3600):
-    reader, windows = WindowReader(Recording(io.BytesIO(content)), max_seconds, 28), []
-    while not reader.finished:
-        windows += reader.read()
-    return windows
+    return read_whole(io.BytesIO(content), max_seconds)[0]
 
 
 def test_every_collected_file_decodes_to_its_length_or_names_its_codec(data):
@@ -75,6 +76,24 @@ def test_damaged_files_are_decoded_or_refused_and_never_crash():
             except AudioError:
                 outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+def test_an_mp3_that_was_wrapped_as_pcm_is_recognized():
+    with wave.open(buffer := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, 16_000, 0, "NONE", ""))
+        mp3 = encode(np.tile(TONE, 5), "mp3", "mp3")
+        file.writeframes(mp3[mp3.index(b"\xff\xf3") :])
+    assert len(decoded(buffer.getvalue())) / 16_000 == pytest.approx(10, abs=0.3)
+
+
+def crashing(file):
+    yield os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def test_a_file_that_crashes_the_decoder_is_refused_and_the_next_is_read():
+    with pytest.raises(AudioError, match="crashed the decoder"):
+        next(in_worker(crashing, io.BytesIO(wav(TONE))))
+    assert read_whole(io.BytesIO(wav(TONE)))[1] == 2
 
 
 def test_an_m4a_with_its_index_at_the_end_decodes():

@@ -11,10 +11,10 @@ from speechgate.audio import AudioError
 from speechgate.audio.offset import centred
 from speechgate.audio.pcm import PcmStream
 from speechgate.audio.phrases import Endpointer, Phrase
-from speechgate.audio.reader import Recording, WindowReader
 from speechgate.audio.tracks import TrackChoice
+from speechgate.audio.vad import FRAME, VoiceDetector
 from speechgate.audio.windows import Chunking
-from tests.audio.files import mono, music, muxed, tone
+from tests.audio.files import mono, music, muxed, read_whole, tone
 from tests.support.helpers import samples_of, silence, wav
 
 OFFSETS = {
@@ -36,10 +36,7 @@ def likeness(heard, said):
 
 
 def file_windows(samples):
-    reader, windows = WindowReader(Recording(io.BytesIO(wav(samples))), 3600, 28), []
-    while not reader.finished:
-        windows += reader.read()
-    return windows
+    return read_whole(io.BytesIO(wav(samples)))[0]
 
 
 def live_windows(samples):
@@ -162,3 +159,16 @@ def test_the_search_for_a_track_with_speech_has_a_limit():
         choice.advance()
     with pytest.raises(AudioError, match="Choose one with 'track'"):
         choice.advance()
+
+
+def test_the_rebuilt_voice_detector_gives_the_published_graphs_probabilities(spoken):
+    from faster_whisper.vad import get_vad_model
+
+    samples = np.append(silence(1), samples_of(spoken))[: 100 * FRAME]
+    rows = np.lib.stride_tricks.sliding_window_view(np.pad(samples, (64, 0)), 64 + FRAME)[::FRAME]
+    state = np.zeros((1, 1, 128), np.float32)
+    expected, *_ = get_vad_model().session.run(None, {"input": rows, "h": state, "c": state})
+    detect = VoiceDetector()
+    found = [detect(block) for block in np.split(samples, [FRAME, 40 * FRAME])]
+    assert np.concatenate(found) == pytest.approx(expected, abs=1e-4)
+    assert expected.min() < 0.1 < 0.9 < expected.max()

@@ -10,7 +10,7 @@ import numpy as np
 
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.engine import Step
 from speechgate.core.models import ModelTask
 from speechgate.core.requests.record import Record

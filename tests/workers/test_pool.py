@@ -64,7 +64,8 @@ def test_a_failure_reaches_only_its_own_caller(how, error):
 
 
 def test_a_worker_is_used_again_until_it_has_had_its_share(monkeypatch):
-    assert (pid := worker_pid()) == worker_pid()
+    pid = worker_pid()
+    assert worker_pid() == pid
     monkeypatch.setattr(pool, "_MAX_USES", 1)
     assert worker_pid() == pid != worker_pid()
     wait_for(lambda: has_ended(pid))

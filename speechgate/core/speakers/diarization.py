@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from speechgate.audio.decode import decode
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording, in_worker
 from speechgate.audio.separation import ChannelSurvey
 from speechgate.audio.tracks import TrackChoice
 from speechgate.audio.windows import Window
@@ -75,7 +75,7 @@ class Diarization:
         if self._model:
             self._references = await self._read_references()
             track = TrackChoice(recording.track, [*filter(None, options.languages)])
-            survey = ChannelSurvey(decode(recording.file, recording.raw, track))
+            survey = ChannelSurvey(in_worker(decode, recording.file, recording.raw, track))
             self._by_channel = self._are_speakers(await self._run(survey.step))
         self.transcription = transcribe(replace(recording, by_channel=self._by_channel), options)
         if not self.labels_at_once:

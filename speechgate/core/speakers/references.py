@@ -7,6 +7,7 @@ import numpy as np
 
 from speechgate.audio import SPEECH_RATE, AudioError
 from speechgate.audio.decode import decode_mono
+from speechgate.audio.recording import in_worker
 from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window, amplified
 from speechgate.core.errors import InvalidRequestError, quoted
@@ -23,7 +24,7 @@ def read_reference(name: str, url: str) -> Window:
         raise bad_reference(name, "is not a data URL, as in data:audio/wav;base64,UklG…") from None
     samples = np.zeros(0, np.float32)
     try:
-        for block in decode_mono(io.BytesIO(data)):
+        for block in in_worker(decode_mono, io.BytesIO(data)):
             if len(samples := np.append(samples, block)) > _MAX_SECONDS * SPEECH_RATE:
                 raise AudioError(f"is longer than {_MAX_SECONDS} seconds. Send 2 to 10.")
     except AudioError as error:

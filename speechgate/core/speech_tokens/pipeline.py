@@ -9,7 +9,7 @@ from speechgate.audio import SPEECH_RATE, AudioError, Floats
 from speechgate.audio.decode import decode_mono
 from speechgate.audio.demux import scan_duration
 from speechgate.audio.offset import centred
-from speechgate.audio.reader import check_length
+from speechgate.audio.recording import check_length, in_worker
 from speechgate.core.errors import InvalidRequestError, ModelNotFoundError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
@@ -36,13 +36,13 @@ async def tokenize(
     def read() -> Iterator[Floats]:
         nonlocal seconds_read
         seconds_read = 0.0
-        for block in decode_mono(file):
+        for block in in_worker(decode_mono, file):
             record.audio_seconds = seconds_read = seconds_read + len(block) / SPEECH_RATE
             check_length(seconds_read, max_seconds)
             yield centred(block)
 
     def spectrograms() -> Iterator[Spectrogram | None]:
-        for seconds in scan_duration(file):
+        for seconds in in_worker(scan_duration, file):
             check_length(seconds - 1, max_seconds)
             yield None
         yield from model.engine.spectrograms(read)
@@ -60,7 +60,7 @@ async def tokenize(
 
 def read_voice(file: BinaryIO) -> Floats:
     samples = np.zeros(0, np.float32)
-    for block in decode_mono(file):
+    for block in in_worker(decode_mono, file):
         samples = np.concatenate([samples, centred(block)])
         if len(samples) > _MAX_VOICE_SECONDS * SPEECH_RATE:
             break

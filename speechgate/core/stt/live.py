@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from speechgate.audio.decode import AudioError
-from speechgate.audio.reader import check_length
+from speechgate.audio.recording import check_length
 from speechgate.audio.windows import Window, amplified
 from speechgate.core.concurrency import cancel_all
 from speechgate.core.errors import InvalidRequestError, StoppedError

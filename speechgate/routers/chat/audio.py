@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.chat.server import Json
 from speechgate.core.concurrency import merged
 from speechgate.core.errors import InvalidRequestError

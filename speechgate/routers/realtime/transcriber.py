@@ -7,7 +7,7 @@ from contextlib import aclosing
 from functools import partial
 
 from speechgate.audio.pcm import PcmStream
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.errors import public_error
 from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health

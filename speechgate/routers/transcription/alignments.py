@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 from starlette.datastructures import UploadFile
 
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.stt.alignment import MAX_CHARACTERS, text_too_long
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.uploads import documented_form, upload

@@ -7,7 +7,7 @@ from typing import Annotated, Any, BinaryIO
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.record import Record
 from speechgate.core.speakers.diarization import Diarization

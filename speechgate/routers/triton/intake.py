@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2 as messages
 
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.limits import Limits

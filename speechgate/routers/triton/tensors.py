@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from tritonclient.grpc import service_pb2
 
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.errors import InvalidRequestError, quoted
 from speechgate.core.stt.recognizer import RecognitionOptions
 

@@ -11,7 +11,7 @@ from faster_whisper.tokenizer import Tokenizer
 
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
-from speechgate.audio.reader import Recording
+from speechgate.audio.recording import Recording
 from speechgate.core.errors import InvalidRequestError, StartupError
 from speechgate.core.models import ModelTask
 from speechgate.core.requests.record import Record

@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.data import parser
 from speechgate.app.serving.memory import tune_allocator
+from speechgate.audio.mel import HOP
 from speechgate.engines.runtime.cores import usable_cores
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_graph import Graph
@@ -53,8 +54,8 @@ def main() -> None:
     print(f"one product of {SIZE} cubed: {best / 1e9:.0f} GOP/s")
 
     def encode(frames: int) -> None:
-        shape = frames * SUBSAMPLING, config.mel_bins
-        clip = Encoding(np.random.default_rng(0).standard_normal(shape, np.float32))
+        samples = np.random.default_rng(0).standard_normal(frames * SUBSAMPLING * HOP, np.float32)
+        clip = Encoding(samples, HOP)
         while not clip.done:
             network.encode([clip])
 

@@ -105,6 +105,8 @@ class Model(Engine[Job, Result], Backend):
     name = ""
     """The configured name, which the catalog sets."""
 
-    @abstractmethod
     def warm_up(self) -> None:
-        """Run real inference, so that a broken model fails start-up and not the first request."""
+        """Do what the first request would otherwise wait for, such as finding a batch that fits."""
+
+    def check(self) -> None:
+        """Run a small input whose answer is known, and raise `WrongAnswerError` for another."""

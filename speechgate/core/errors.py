@@ -96,6 +96,17 @@ class UpstreamError(GatewayError):
     code = "upstream_error"
 
 
+class NotFiniteError(GatewayError):
+    """A model overflowed, as some do in 16 bits."""
+
+    def __init__(self, model: str) -> None:
+        super().__init__(f"{model} gave values that are not finite. Set its precision to float32.")
+
+
+class WrongAnswerError(Exception):
+    """A model ran its check at load, and did not give the known answer."""
+
+
 class StartupError(Exception):
     """A command cannot start. The message is shown to the operator with no traceback."""
 

@@ -114,7 +114,6 @@ def transcribed(server, audio, **fields):
     return reply.raise_for_status().json(), used
 
 
-@pytest.mark.slow
 def test_the_default_is_parakeet_and_whisper_still_answers_to_its_name(pair, spoken):
     for fields, model in (
         ({"model": "whisper-1"}, PARAKEET),
@@ -124,6 +123,15 @@ def test_the_default_is_parakeet_and_whisper_still_answers_to_its_name(pair, spo
         reply, used = transcribed(pair, spoken, **fields)
         assert (wer(SENTENCE, reply["text"]), reply["language"], used) == (0, "english", [model])
     pair.wait_for_log(f"transcription {SMALL} ok")
+
+
+def test_the_default_hears_real_speech_on_its_fastest_path(data, pair):
+    reply, used = transcribed(pair, (data / "reports/plain_sentence.flac").read_bytes())
+    assert (reply["text"], used) == ("He could wait no longer.", [PARAKEET])
+    rows = manifest(data / "librispeech")[::20]
+    heard = [transcribed(pair, row["path"].read_bytes())[0]["text"] for row in rows]
+    assert wer(" ".join(row["text"] for row in rows), " ".join(heard)) < 0.08
+    assert f"{PARAKEET} on cpu in int8" in pair.log
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import json
 import string
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 WIDTH, HEADS, LAYERS, CHANNELS, DECODER, BINS = 32, 2, 2, 8, 16, 80
 PIECES = ["<unk>", *string.ascii_lowercase, *(f"▁{each}" for each in string.ascii_lowercase)]
@@ -81,3 +81,10 @@ def write_checkpoint(folder, **changes):
     vocabulary = {piece: at for at, piece in enumerate(PIECES)}
     (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}}))
     return folder
+
+
+def make_stuck(folder):
+    """Make the checkpoint's decoder never give a blank or move on."""
+    tensors = load_file(folder / "model.safetensors")
+    tensors["joint.head.bias"][len(PIECES) : len(PIECES) + 2] = -30, 30
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})

@@ -10,3 +10,5 @@ def configure() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # ONNX Runtime would otherwise send telemetry and leave a session file in the temporary folder.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    # torch would otherwise compile some CUDA kernels with Triton, which needs a C compiler.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from speechgate.app.loading.plan import PlannedModel
 from speechgate.core.device_errors import is_out_of_memory
-from speechgate.core.errors import GatewayError, StartupError
+from speechgate.core.errors import GatewayError, StartupError, WrongAnswerError
 from speechgate.core.models import ModelTask
 
 log = logging.getLogger(__name__)
@@ -31,5 +31,5 @@ def reason(error: Exception) -> str:
     text = " ".join(str(error).split()).rstrip(".")
     if is_out_of_memory(error) and _ADVICE not in text:  # a trial load has already added it
         return f"{text}. {_ADVICE}"
-    known = isinstance(error, StartupError | GatewayError)
+    known = isinstance(error, StartupError | GatewayError | WrongAnswerError | ArithmeticError)
     return text if known else f"{type(error).__name__}: {text}"

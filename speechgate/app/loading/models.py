@@ -1,4 +1,4 @@
-"""Turns settings into running engines: downloads, converts, loads and warms up."""
+"""Turns settings into running engines: downloads, converts, loads and checks."""
 
 import logging
 from collections.abc import Hashable, Mapping
@@ -11,6 +11,7 @@ from speechgate.app.config.settings import ModelSettings, Settings, SttSettings
 from speechgate.app.loading import stt, tts
 from speechgate.app.loading.failures import reported
 from speechgate.app.loading.plan import Load, PlannedModel, plan
+from speechgate.app.loading.proof import proven
 from speechgate.app.loading.trial import try_loading
 from speechgate.app.serving.memory import freeze_heap
 from speechgate.core.catalog import Catalog
@@ -71,12 +72,12 @@ class Loader:
         return plan(settings, self._device)
 
     def load(self, catalog: Catalog, settings: Settings) -> None:
-        """Load every model into the catalog, and mark it loaded once all of them have warmed up."""
+        """Load every model into the catalog, and mark it loaded once all of them have passed."""
         identities = _identities(planned := self.plan(settings))
         loads, engines = _download(planned, retry=False), {}
         for model, load in loads.items():
             with reported(model, model.optional):
-                engines[model] = _warmed_up(model, load)
+                engines[model] = _loaded(model, load)
         self._fill(catalog, settings, identities, engines)
         freeze_heap()
         catalog.loaded = True
@@ -94,7 +95,7 @@ class Loader:
                 with reported(model, optional):
                     try_loading(model, settings.log_format)
                     if load := model.prepare():
-                        engines[model] = _warmed_up(model, load)
+                        engines[model] = _loaded(model, load)
         if settings.embedding:
             cl100k.fetch_table(again=False)
         self._fill(draft := catalog.draft(), settings, identities, engines)
@@ -146,9 +147,8 @@ def _download(planned: list[PlannedModel], retry: bool) -> dict[PlannedModel, Lo
     return loads
 
 
-def _warmed_up(model: PlannedModel, load: Load) -> _Engine:
-    engine = load()
-    engine.warm_up()
+def _loaded(model: PlannedModel, load: Load) -> _Engine:
+    engine = proven(model, load)
     backend = engine.device, engine.precision, engine.framework
     log.info("Loaded %s model %s on %s in %s, with %s", model.task, model.settings.model, *backend)
     return engine

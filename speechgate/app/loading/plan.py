@@ -49,9 +49,11 @@ class PlannedModel:
     def identity(self) -> Hashable:
         """A value that changes with anything that the engine is built from, local files too."""
         table = self.settings.model_dump_json(exclude={"aliases", "fallback"})
+        return self.task, table, self.device.name, self.stamps()
+
+    def stamps(self) -> frozenset[tuple[Path, int, int]]:
         files = ((file, file.stat()) for file in _local_files(self.settings) if file.is_file())
-        stamps = frozenset((file, stat.st_size, stat.st_mtime_ns) for file, stat in files)
-        return self.task, table, self.device.name, stamps
+        return frozenset((file, stat.st_size, stat.st_mtime_ns) for file, stat in files)
 
 
 def plan(settings: Settings, device: Callable[[str, bool], Device]) -> list[PlannedModel]:

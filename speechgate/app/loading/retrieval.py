@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 
 from speechgate.app.config.settings import EncoderSettings
 from speechgate.core.errors import StartupError
@@ -25,6 +26,11 @@ def prepare(settings: EncoderSettings, device: Device, rerank: bool) -> Callable
     configured = {key.replace("default", ""): text for key, text in settings.prompts.items()}
     prompts = files.read_prompts(model, description, configured)
     torch_reason = "its runtime is torch" if settings.runtime == "torch" else None
+    if device.only_torch and not torch_reason:
+        if find_spec("sentence_transformers"):
+            torch_reason = device.only_torch
+        else:
+            device = device.without_gpu(device.only_torch)
     if not (torch_reason := torch_reason or files.why_torch(description, rerank)):
         converted = bert.prepare(
             files.fetch_weights(model, description), device, settings.precision

@@ -66,6 +66,10 @@ def completed(tables: Sequence[SttSettings]) -> list[SttSettings]:
 
 def prepare(settings: SttSettings, device: Device) -> Callable[[], Recognizer]:
     """Download and convert the model, and return the function that loads it."""
+    if device.only_torch and settings.runtime == "ctranslate2":
+        device = device.without_gpu(device.only_torch)
+    elif device.only_torch:
+        settings = settings.model_copy(update={"runtime": "torch"})
     if settings.runtime == "torch":
         import_extra("torch", "torch", because="its runtime is torch, so it")
         device = torch_device(device)

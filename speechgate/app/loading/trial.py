@@ -18,6 +18,7 @@ from tempfile import NamedTemporaryFile
 from speechgate.app.config import logs
 from speechgate.app.loading.failures import reason
 from speechgate.app.loading.plan import PlannedModel
+from speechgate.app.loading.proof import proven
 from speechgate.app.serving.memory import tune_allocator
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.memory import available_bytes
@@ -65,7 +66,7 @@ def _main(log_format: str, failure: str) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         if load := model.prepare():
-            load().warm_up()
+            proven(model, load)
     except Exception as error:
         Path(failure).write_text(reason(error), "utf-8", "replace")
         os._exit(1)

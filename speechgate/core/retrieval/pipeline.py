@@ -9,7 +9,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from speechgate.audio import Floats
-from speechgate.core.errors import GatewayError, InvalidRequestError
+from speechgate.core.errors import InvalidRequestError, NotFiniteError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.retrieval.encoder import TextEncoder, TokenizerOptions, Tokens
@@ -139,9 +139,7 @@ async def _encode(
     async with aclosing(model.scheduler.map(engine, groups, record, engine.lanes + 1)) as results:
         rows = np.concatenate([result async for result in results])
     if not np.isfinite(rows).all():
-        raise GatewayError(
-            f'{model.name} gave values that are not finite. Set its precision to "float32".'
-        )
+        raise NotFiniteError(model.name)
     return Encoded(rows[np.argsort(order)], len(truncated), token_count, model.name)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from speechgate.core.device_locks import device_lock
 from speechgate.core.scheduling.scheduler import Scheduler
 from speechgate.core.scheduling.task import Task
 
@@ -16,7 +17,7 @@ class Schedulers:
         """The device's scheduler, which is made on first use."""
         if device not in self._by_device:
             # Models load on another thread, so the dictionary is replaced and never changed.
-            added = Scheduler(1, self._on_batch, cpu=self.cpu)
+            added = Scheduler(1, self._on_batch, cpu=self.cpu, lock=device_lock(device))
             self._by_device = self._by_device | {device: added}
         return self._by_device[device]
 

@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from speechgate.core.concurrency import cancel_all
@@ -34,9 +35,12 @@ class Scheduler:
         on_batch: Callable[[str, int], None] = lambda model, size: None,
         clock: Callable[[], float] = time.monotonic,
         cpu: "Scheduler | None" = None,
+        lock: AbstractContextManager[Any] | None = None,
     ) -> None:
-        """The scheduler of a GPU or a remote server hands its CPU steps to `cpu`."""
-        self._free = threads
+        """The scheduler of a GPU or a remote server hands its CPU steps to `cpu`, and holds the
+        device's `lock` during each of its own.
+        """
+        self._free, self._lock = threads, lock or nullcontext()
         self.fatal: str | None = None
         """The error that has made the device unusable."""
         self._on_batch, self._clock, self._cpu = on_batch, clock, cpu or self
@@ -172,7 +176,8 @@ class Scheduler:
         if not batch.in_lane:
             return engine.step_on_one_core(jobs), steps
         while True:
-            results = retry_leftover(engine.step, jobs)
+            with self._lock:
+                results = retry_leftover(engine.step, jobs)
             if self._waiting or sum(result is None for result in results) != len(jobs):
                 return results, steps
             if any(

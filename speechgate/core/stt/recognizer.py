@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from speechgate.audio.windows import Window
 from speechgate.core.engine import Model
+from speechgate.core.errors import WrongAnswerError
+from speechgate.core.stt import known_clip
 from speechgate.text.identify import identify
 from speechgate.text.words import Word, join
 
@@ -110,3 +112,12 @@ class Recognizer(Model[Any, list[Hypothesis]]):
     @abstractmethod
     def start(self, clip: Clip) -> Any:
         """Make the clip's job. This runs on the event loop, so it leaves all work to the steps."""
+
+    def check(self) -> None:
+        """The words are timed, because on some GPUs only that fails."""
+        language = "en" if "en" in self.languages else self.languages[0]
+        clip = Clip(known_clip.window(), RecognitionOptions((language,), timed=True))
+        [hypotheses] = self.run([self.start(clip)])
+        text = "".join(each.text for each in hypotheses).strip()
+        if language == "en" and not known_clip.matches(text):
+            raise WrongAnswerError(f"it wrote {text[:100]!r} for {known_clip.TEXT!r}")

@@ -7,10 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speechgate.audio import Floats
+from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.level import faded
+from speechgate.audio.vad import FRAME, VoiceDetector
+from speechgate.audio.windows import amplified, frames
 from speechgate.core.engine import CPU_STEP, Model, Step
+from speechgate.core.errors import NotFiniteError, WrongAnswerError
 from speechgate.text.alignment import Span
+from speechgate.text.languages import language_code
+
+_MIN_SPEECH_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -86,9 +92,18 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
         iterator is a step on the engine's device.
         """
 
-    def warm_up(self) -> None:
+    def check(self) -> None:
+        """The first voice has to give audio in which the voice detector hears speech."""
         voice, language = next(iter(self.voices.items()))
-        list(self.synthesize(Sentence("Ready to speak.", voice, language)))
+        text = "Ready to speak." if language_code(language) == "en" else "1, 2, 3."
+        chunks = list(self.synthesize(Sentence(text, voice, language)))
+        samples = np.concatenate([chunk.samples for chunk in chunks])
+        if not np.isfinite(samples).all():
+            raise NotFiniteError(self.name)
+        count = max(1, int(len(samples) / chunks[0].rate * SPEECH_RATE) // FRAME) * FRAME
+        resampled = np.fft.irfft(np.fft.rfft(np.append(samples, 0)), count).astype(np.float32)
+        if (VoiceDetector()(amplified(resampled)) >= 0.5).sum() < frames(_MIN_SPEECH_SECONDS):
+            raise WrongAnswerError(f"its audio for {text!r} does not sound like speech")
 
     def plan(self, job: SpeechJob) -> Step:
         return Step() if job.pieces else CPU_STEP

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, implementations, normalizers, processors
 from speechgate.audio import Floats
 from speechgate.core.device_errors import is_out_of_memory
 from speechgate.core.engine import Step
-from speechgate.core.errors import StartupError
+from speechgate.core.errors import NotFiniteError, StartupError, WrongAnswerError
 from speechgate.core.retrieval.encoder import TextEncoder, TokenizerOptions, Tokens
 from speechgate.engines.runtime.devices import Device, largest_batch
 from speechgate.engines.weights.checkpoint import read_json
@@ -25,6 +25,12 @@ _GPU_BATCH_TOKENS = 32_768
 _GPU_BYTES_PER_TOKEN = 100_000
 _MAX_CHARS_PER_TOKEN = 64
 """A generous upper bound, used to cut off text that cannot fit the window before tokenizing it."""
+_KNOWN_PAIRS = {
+    "How do I bake bread?": "Bake the bread dough in a hot oven for forty minutes.",
+    "Which planet is the largest?": "Jupiter is the largest planet.",
+    "Why do cats purr?": "A cat purrs when it is content, and sometimes when it is hurt or afraid.",
+}
+"""Queries and their answers. These differ in length, so that their batch is padded."""
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -173,3 +179,22 @@ class TokenizingEncoder(TextEncoder):
         rows = max(1, int(self.capacity // size))
         if self._on_gpu and (fit := largest_batch(rows, lambda n: self._rows(sample * n))) < rows:
             self.capacity = fit * size
+
+    def check(self) -> None:
+        """Each query has to find its own answer among them all."""
+
+        def rows(texts: Iterable[str], kind: str, query: str | None = None) -> Floats:
+            options = TokenizerOptions(self.prompts.get(kind, ""), query)
+            return self._rows_that_fit(self.tokenize([*texts], options))
+
+        answers = _KNOWN_PAIRS.values()
+        if self.reranks:
+            scores = np.stack([rows(answers, "", query)[:, 0] for query in _KNOWN_PAIRS])
+        else:
+            documents = rows(answers, "document")
+            lengths = np.linalg.norm(documents, axis=1).clip(1e-12)
+            scores = rows(_KNOWN_PAIRS, "query") @ documents.T / lengths
+        if not np.isfinite(scores).all():
+            raise NotFiniteError(self.name)
+        if (scores.argmax(1) != np.arange(len(scores))).any():
+            raise WrongAnswerError("it ranks an unrelated sentence above a question's answer")

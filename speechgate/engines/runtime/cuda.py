@@ -10,7 +10,9 @@ import platform
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +45,28 @@ class Gpu:
     free_bytes: int
     precisions: list[str]
     """CTranslate2's compute types."""
+    only_torch: str = ""
+    """Why CTranslate2 cannot use the card, if only torch can."""
 
 
 def probe(index: int) -> Gpu:
-    """Describe the GPU after running a tiny CTranslate2 model on it, or raise `CudaError`."""
-    gpu = _examine_in_child(index, "ctranslate2")
+    """Describe the GPU after a tiny CTranslate2 model, or else torch, has run on it.
+
+    Raises CTranslate2's `CudaError` if neither can.
+    """
+    try:
+        gpu = _examine_in_child(index, "ctranslate2")
+    except CudaError as error:
+        if find_spec("torch"):
+            with suppress(CudaError):
+                return replace(probe_torch(index), only_torch=str(error))
+        raise
     load_cublas()
     return gpu
 
 
 def probe_torch(index: int) -> Gpu:
-    """Like `probe`, but tests torch, which brings its own CUDA libraries."""
+    """Like `probe`, but tests only torch, which brings its own CUDA libraries."""
     return _examine_in_child(index, "torch")
 
 
@@ -145,8 +158,7 @@ def examine(index: int) -> Gpu:
     card = _card_name(index)
     if platform.machine() == "aarch64" and not ctranslate2.get_cuda_device_count():
         raise CudaError(
-            f"CTranslate2's Arm build has no CUDA, so only Whisper on torch can use {card}; "
-            "see docs/gpu.md"
+            f"CTranslate2's Arm build has no CUDA, so only torch can use {card}; see docs/gpu.md"
         )
     load_cublas()
     try:

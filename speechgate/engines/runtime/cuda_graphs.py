@@ -2,10 +2,14 @@
 them one by one from Python takes longer than running them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from numpy.typing import NDArray
+
+from speechgate.core.device_locks import device_lock
+
+_Input: TypeAlias = NDArray[Any] | torch.Tensor
 
 
 class CudaGraphs:
@@ -16,14 +20,14 @@ class CudaGraphs:
         self._graphs: dict[tuple[Any, ...], tuple[Any, list[torch.Tensor], torch.Tensor]] = {}
         self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
-    def capture(self, *arrays: NDArray[Any]) -> None:
+    def capture(self, *arrays: _Input) -> None:
         """Capture the graph for inputs of these shapes.
 
         The function is run on the inputs, so they must not overwrite state that is in use.
         """
-        inputs = [torch.tensor(array, device=self._device) for array in arrays]
+        inputs = [torch.as_tensor(array).to(self._device, copy=True) for array in arrays]
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self._device):
+        with device_lock(str(self._device)), torch.cuda.device(self._device):
             torch.cuda.synchronize()
             # Libraries set themselves up on a stream's first call, which a capture forbids.
             with torch.cuda.stream(self._stream):
@@ -34,11 +38,11 @@ class CudaGraphs:
                 output = self._function(*inputs)
         self._graphs[tuple(array.shape for array in arrays)] = graph, inputs, output
 
-    def __call__(self, *arrays: NDArray[Any]) -> torch.Tensor:
+    def __call__(self, *arrays: _Input) -> torch.Tensor:
         """Replay a graph. All graphs share memory, so the next call invalidates the output."""
         graph, inputs, output = self._graphs[tuple(array.shape for array in arrays)]
         with torch.cuda.device(self._device):
             for tensor, array in zip(inputs, arrays, strict=True):
-                tensor.copy_(torch.from_numpy(array))
+                tensor.copy_(torch.as_tensor(array))
             graph.replay()
         return output

@@ -30,6 +30,11 @@ class Device:
         return f"cuda:{self.index}" if self.gpu else "cpu"
 
     @property
+    def only_torch(self) -> str:
+        """Why CTranslate2 cannot use this GPU; empty if it can, or if this is the CPU."""
+        return self.gpu.only_torch if self.gpu else ""
+
+    @property
     def threads(self) -> int:
         return 1 if self.gpu else self.cores // self.lanes
 
@@ -67,7 +72,7 @@ class Device:
     def without_gpu(self, reason: str) -> "Device":
         if self.required:
             raise StartupError(f"{self.name} was asked for, but {reason}. Or use --device cpu")
-        log.warning("Using the CPU, because %s.", reason)
+        log.warning("One model runs on the CPU, because %s.", reason)
         return Device(self.cores)
 
 
@@ -89,6 +94,8 @@ def choose_device(requested: str, cores: int, on_torch: bool = False) -> Device:
         log.log(level, "Using the CPU. To use a GPU: %s.", error)
         return Device(cores)
     log.info("Using %s, with %.1f GiB free", gpu.name, gpu.free_bytes / GIB)
+    if gpu.only_torch:
+        log.warning("Models take torch in place of CTranslate2, because %s.", gpu.only_torch)
     return Device(cores, gpu, index, required)
 
 

@@ -31,18 +31,27 @@ class Graph:
         self._graph = self._model.graph
         self._graph.name = name
 
+    @property
+    def proto(self) -> Any:
+        """The graph as the body of a loop. Its name keeps its values apart from the outer ones."""
+        return self._graph
+
     def save(self, path: Path) -> None:
         # Weights go beside the graph: a protobuf cannot pass 2 GB.
         self._onnx.save(self._model, path, save_as_external_data=True, location=f"{path.stem}.data")
+
+    def serialized(self) -> bytes:
+        return bytes(self._model.SerializeToString())
 
     def input(self, name: str, dtype: type, shape: list[Any]) -> str:
         kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self._graph.input.append(self._onnx.helper.make_tensor_value_info(name, kind, shape))
         return name
 
-    def output(self, name: str, value: str) -> str:
+    def output(self, name: str, value: str, dtype: type = np.float32) -> str:
+        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
-        self._graph.output.append(self._onnx.helper.make_tensor_value_info(name, 1, None))
+        self._graph.output.append(self._onnx.helper.make_tensor_value_info(name, kind, None))
         return name
 
     def declare(self, value: str, shape: list[Any]) -> str:
@@ -51,12 +60,13 @@ class Graph:
         return value
 
     def constant(self, value: Any) -> str:
-        name = f"constant_{len(self._graph.initializer)}"
+        name = f"{self._graph.name}/constant_{len(self._graph.initializer)}"
         self._graph.initializer.append(self._onnx.numpy_helper.from_array(np.asarray(value), name))
         return name
 
     def ops(self, kind: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
-        outputs = [f"{kind}_{len(self._graph.node)}_{index}" for index in range(count)]
+        node_name = f"{self._graph.name}/{kind}_{len(self._graph.node)}"
+        outputs = [f"{node_name}_{index}" for index in range(count)]
         is_fused = kind in _FUSED_OPS or (kind == "Gelu" and self._opset < 20)
         domain = _FUSED if is_fused else ""
         node = self._onnx.helper.make_node(kind, inputs, outputs, domain=domain, **attributes)

@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from speechgate.engines.runtime import onnx_graph
 from speechgate.engines.runtime.devices import Device
+
+EXACT_INT8 = "uint8"
+"""The precision in which an int8 graph's weights are made unsigned as it loads. Without VNNI that
+takes a slower kernel, whose sums cannot saturate whatever the weights are.
+"""
 
 _CUDA = "CUDAExecutionProvider"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
-_FIX = "install onnxruntime-gpu in place of onnxruntime, as docs/gpu.md shows"
+_FIX = "run `make install`, which sets up onnxruntime-gpu, or see docs/gpu.md"
 _CONVOLUTION = """
 <ir_version: 8, opset_import: ["": 17]>
 test (float[1, 1, 4] x) => (float[1, 1, 1] y) { y = Conv(x, x) }
@@ -35,7 +41,11 @@ def session_options(threads: int) -> Any:
 
 
 def cpu_session(
-    model: Path | bytes, threads: int, folder: Path | None = None, arena: bool = False
+    model: Path | bytes,
+    threads: int,
+    folder: Path | None = None,
+    arena: bool = False,
+    precision: str = "",
 ) -> Any:
     """`folder` holds the weights of a model that is given as bytes.
 
@@ -46,9 +56,22 @@ def cpu_session(
 
     options = session_options(threads)
     options.enable_cpu_mem_arena = arena
+    if precision == EXACT_INT8:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if folder:
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder))
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def check_int8_sums() -> None:
+    """Multiply the largest activations by the largest weights, which is the first to saturate."""
+    graph, ones = onnx_graph.Graph("sums"), np.ones((16, 64), np.float32)
+    weights, scales = onnx_graph.int8_rows(ones)
+    inputs = graph.input("x", np.float32, [16, 64]), *map(graph.constant, (weights.T, scales))
+    graph.output("y", graph.op("DynamicQuantizeMatMul", *inputs))
+    [sums] = cpu_session(graph.serialized(), 1).run(None, {"x": ones})
+    if not np.allclose(sums, 64, rtol=0.02):
+        raise ArithmeticError(f"int8 sums saturate on this CPU: 64 ones add up to {sums.min():.1f}")
 
 
 def freeing_arena() -> Any:
@@ -77,9 +100,7 @@ def open_sessions(
             if all(_CUDA in session.get_providers() for session in sessions.values()):
                 return sessions, device
         # ONNX Runtime chooses the CPU without raising if it cannot load the CUDA libraries.
-        device = device.without_gpu(
-            problem or f"ONNX Runtime cannot load CUDA 12 and cuDNN 9; {_FIX}"
-        )
+        device = device.without_gpu(problem or f"ONNX Runtime cannot load CUDA and cuDNN 9; {_FIX}")
     return {file: cpu_session(file, device.threads, arena=arena) for file in files}, device
 
 

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from speechgate.core.device_locks import all_gpus
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.extras import install_advice
@@ -30,10 +31,27 @@ def torch_precision(requested: str | None, default: str) -> str:
     return requested or default
 
 
+def any_shape_attention() -> Any:
+    """A context in which attention does not use cuDNN, which compiles a plan for each new shape."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
+
+
+def wait_for_stream(device: Any) -> None:
+    """Wait for this thread's work on a GPU, so that its time and errors count towards its step."""
+    import torch
+
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
 def empty_gpu_cache() -> None:
     """Return the GPU memory that torch keeps for reuse, so that other runtimes can have it."""
     if torch := sys.modules.get("torch"):
-        with suppress(AttributeError):  # another thread is still importing torch
+        with all_gpus(), suppress(AttributeError):  # another thread may still be importing torch
             torch.cuda.empty_cache()
 
 

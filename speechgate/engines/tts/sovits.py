@@ -44,7 +44,7 @@ class Sovits(Synthesizer):
         self._url = url.rstrip("/").removesuffix("/tts") + "/tts"
         self._http = httpx.Client(timeout=_TIMEOUT)
 
-    def warm_up(self) -> None:
+    def check(self) -> None:
         """Try every voice, since only the server can check that its reference clip exists."""
         for voice in self.voices:
             list(self.synthesize(Sentence("Ready.", voice, "en")))

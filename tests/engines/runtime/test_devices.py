@@ -1,5 +1,6 @@
 """Choosing a GPU and handling its failures. The GPU is faked, so the tests need none."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -8,9 +9,13 @@ import sys
 import ctranslate2
 import pytest
 
-from speechgate.app.config.settings import Settings
-from speechgate.app.loading import models
+from speechgate.app.config.settings import EncoderSettings, Settings, SttSettings
+from speechgate.app.loading import models, retrieval, stt
+from speechgate.core.device_locks import all_gpus, device_lock
+from speechgate.core.engine import Engine
 from speechgate.core.errors import StartupError
+from speechgate.core.requests.record import Record
+from speechgate.core.scheduling.devices import Schedulers
 from speechgate.engines.runtime import cuda
 from speechgate.engines.runtime.cores import usable_cores
 from speechgate.engines.runtime.devices import GIB, Device, choose_device, largest_batch
@@ -94,7 +99,7 @@ def test_a_working_gpu_is_described(fake, monkeypatch):
         ("x86_64", 12040, "the provided PTX was compiled with an unsupported toolchain", "570"),
         ("x86_64", 12040, "CUDA failed with error out of memory", "free its memory"),
         ("x86_64", 12080, "no kernel image is available", "newer card"),
-        ("aarch64", 12080, "not compiled with CUDA support", "only Whisper on torch"),
+        ("aarch64", 12080, "not compiled with CUDA support", "only torch"),
     ],
 )
 def test_a_failed_test_gives_the_advice_that_fits(
@@ -148,6 +153,54 @@ def test_a_working_gpu_is_used_and_cpu_never_looks_for_one(monkeypatch):
     monkeypatch.setattr(cuda, "probe", lambda index: asked.append(index) or gpu().gpu)
     names = [choose_device(name, 2).name for name in ("auto", "cuda:1", "cpu")]
     assert (names, asked) == (["cuda:0", "cuda:1", "cpu"], [0, 1])
+
+
+@pytest.mark.parametrize("has_torch", [True, False])
+def test_a_card_that_only_torch_can_use_is_still_used(monkeypatch, caplog, has_torch):
+    def examine(index, library):
+        if library == "ctranslate2":
+            raise cuda.CudaError("no kernel image is available")
+        return gpu(precisions=[]).gpu
+
+    monkeypatch.setattr(cuda, "_examine_in_child", examine)
+    monkeypatch.setattr(cuda, "find_spec", lambda name: has_torch)
+    assert choose_device("auto", 2).name == ("cuda:0" if has_torch else "cpu")
+    assert "no kernel image" in caplog.text
+    assert ("Using the CPU" in caplog.text) != has_torch
+
+
+def test_on_such_a_card_each_model_takes_torch_or_else_the_cpu(monkeypatch):
+    device = Device(2, cuda.Gpu("Fake 100", 8 * GIB, [], only_torch="it has no kernels"))
+    monkeypatch.setattr(stt, "import_extra", lambda *_, **__: None)
+    monkeypatch.setattr(stt, "torch_device", lambda device: device)
+    for runtime, expected in (("auto", "torch cuda:0"), ("ctranslate2", "ctranslate2 cpu")):
+        table = SttSettings(model="openai/whisper-tiny", runtime=runtime)
+        files, chosen, _ = stt.prepare(table, device).args
+        assert f"{files.runtime} {chosen.name}" == expected
+    table = EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
+    monkeypatch.setattr(retrieval, "import_extra", lambda *_, **__: None)
+    for found, expected in ((True, "TorchEncoder cuda:0"), (False, "Embedder cpu")):
+        monkeypatch.setattr(retrieval, "find_spec", lambda name, found=found: found)
+        load = retrieval.prepare(table, device, rerank=False)
+        assert f"{load.func.__name__} {load.args[2].name}" == expected
+
+
+async def test_a_step_on_a_card_waits_while_a_graph_is_captured():
+    steps = []
+
+    class Noting(Engine):
+        def step(self, jobs):
+            steps.append(device_lock("cuda:7").locked())
+            return jobs
+
+    scheduler = Schedulers(1, lambda *_: None).for_device("cuda:7")
+    with device_lock("cuda:7"):
+        result = scheduler.submit(Noting(), "job", Record("test"))
+        await asyncio.wait([result], timeout=0.2)
+        assert not steps
+    assert (await result, steps) == ("job", [True])
+    with all_gpus():
+        assert device_lock("cuda:7").locked()
 
 
 def test_large_v3_is_the_default_only_with_six_gigabytes_free():

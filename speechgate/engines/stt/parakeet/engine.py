@@ -1,32 +1,37 @@
-"""The Parakeet recognizer. A job makes its features, is encoded, is decoded, and gets its words."""
+"""The Parakeet recognizer. A job is encoded, is searched, and gets its words."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
+from speechgate.audio import Floats
 from speechgate.audio.audible import Audible
+from speechgate.audio.mel import HOP
 from speechgate.audio.windows import blank_window
 from speechgate.core.engine import CPU_STEP, STEP_SECONDS, Step
-from speechgate.core.errors import GatewayError
+from speechgate.core.errors import NotFiniteError
 from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
 from speechgate.engines.runtime.devices import Device, largest_batch
 from speechgate.engines.stt.parakeet import search
 from speechgate.engines.stt.parakeet.config import SUBSAMPLING
 from speechgate.engines.stt.parakeet.ending import without_invented_ending
-from speechgate.engines.stt.parakeet.features import features
+from speechgate.engines.stt.parakeet.features import row_count
 from speechgate.engines.stt.parakeet.files import ParakeetFiles
 from speechgate.engines.stt.parakeet.keywords import Keywords
-from speechgate.engines.stt.parakeet.network import Encoding, Network, Scores
+from speechgate.engines.stt.parakeet.network import POSITION, Encoding, Network, Scores
 from speechgate.engines.stt.parakeet.onnx_network import OnnxNetwork
 from speechgate.engines.stt.parakeet.vocabulary import Emitted, read_pieces, timed_words
 from speechgate.text.identify import identify
 from speechgate.text.languages import language_code
 
 _MAX_GPU_BATCH, _GPU_BYTES_PER_WINDOW = 128, 150e6
+_MAX_ENCODER_BATCH = 32
+"""In full windows. That is about 11,000 frames, and more would only make a step longer."""
 _LENGTH_STEP = 4
 """Clips share an encoder pass if their lengths round up to the same multiple of these seconds."""
 _ROUGH_TEMPO = 1.25
@@ -36,15 +41,15 @@ _ROUGH_TEMPO = 1.25
 @dataclass(eq=False)
 class ParakeetJob:
     clip: Clip
-    encoding: Encoding = field(init=False)
-    decoding: search.Search = field(init=False)
+    encoding: Encoding
+    frames: int
+    cursor: Any
+    """Where its greedy search stands."""
+    beam_search: search.Search | None = None
     paths: Sequence[search.Path] = ()
-    """The input of the next decoder pass. It is empty until the job has been prepared."""
-    emitted: Sequence[Emitted] | None = None
-
-    @property
-    def tempo(self) -> float:
-        return _ROUGH_TEMPO if self.clip.options.rough else 1
+    """The input of the beam search's next pass."""
+    emitted: list[Emitted] = field(default_factory=list)
+    searched: bool = False
 
 
 class Parakeet(Recognizer):
@@ -64,17 +69,19 @@ class Parakeet(Recognizer):
         self._on_gpu = device.gpu is not None
         self._network: Network
         if files.onnx:
-            self._network = OnnxNetwork(files.onnx, config, device.threads)
+            self._network = OnnxNetwork(files.onnx, config, device.threads, files.precision)
             # One window keeps a lane's cores busy, and clips in a batch would share an int8 scale.
             self.framework, self.lanes, self._batch = "onnxruntime", device.lanes, 1
         else:
             from speechgate.engines.stt.parakeet.torch_network import TorchNetwork
 
-            self._network = TorchNetwork(files.folder, config, device.name, files.precision)
             if device.gpu and not batch_size:
                 batch_size = device.batch_that_fits(_GPU_BYTES_PER_WINDOW, _MAX_GPU_BATCH)
             self.framework, self._batch = "torch", batch_size or 1
+            self._network = TorchNetwork(files.folder, config, device, files.precision, self._batch)
         self.batch_size = self._batch * self.lanes
+        # On torch a step is a single call, so that it waits for the device only once.
+        self._step_seconds = STEP_SECONDS if files.onnx else 0
 
     def warm_up(self) -> None:
         window = blank_window(self.longest_window if self._on_gpu else 1)
@@ -86,32 +93,33 @@ class Parakeet(Recognizer):
         identify("", self.languages)
 
     def start(self, clip: Clip) -> ParakeetJob:
-        return ParakeetJob(clip)
+        samples, hop = clip.window.samples, round(HOP * (_ROUGH_TEMPO if clip.options.rough else 1))
+        frames = math.ceil(row_count(len(samples), hop) / SUBSAMPLING)
+        return ParakeetJob(clip, Encoding(samples, hop), frames, self._network.start)
 
     def plan(self, job: ParakeetJob) -> Step:
-        if not job.paths or job.emitted is not None:
+        if job.searched:
             return CPU_STEP
         if job.encoding.done:
-            return Step("decode", capacity=self._batch, mixes_priorities=self._on_gpu)
+            kind = "beam search" if job.clip.options.keywords else "decode"
+            return Step(kind, capacity=self._batch, mixes_priorities=self._on_gpu)
         length = _LENGTH_STEP * math.ceil(job.clip.window.seconds / _LENGTH_STEP)
-        capacity = self._batch * (self.longest_window if self._on_gpu else length)
-        return Step("encode", length, length, capacity, inputs=0)
+        each = self.longest_window if self._on_gpu else length
+        capacity = min(self._batch, _MAX_ENCODER_BATCH) * each
+        return Step("encode", (length, job.encoding.hop), length, capacity, inputs=0)
 
     def step(self, jobs: Sequence[ParakeetJob]) -> list[list[Hypothesis] | None]:
-        if not jobs[0].paths or jobs[0].emitted is not None:
-            return [self._on_cpu(job) for job in jobs]
-        advance = self._decode_once if jobs[0].encoding.done else self._encode_once
-        deadline, unfinished = time.monotonic() + STEP_SECONDS, list(jobs)
+        if jobs[0].searched:
+            return [self._hypotheses(job) for job in jobs]
+        advance = self._search_beams if jobs[0].clip.options.keywords else self._search_greedily
+        advance = advance if jobs[0].encoding.done else self._encode
+        deadline, unfinished = time.monotonic() + self._step_seconds, list(jobs)
         while (unfinished := advance(unfinished)) and time.monotonic() < deadline:
             pass
         return [None] * len(jobs)
 
-    def _on_cpu(self, job: ParakeetJob) -> list[Hypothesis] | None:
-        """A job's first step and its last."""
-        if job.emitted is None:
-            self._prepare(job)
-            return None
-        words = timed_words(self._pieces, job.emitted, job.clip.window, job.tempo)
+    def _hypotheses(self, job: ParakeetJob) -> list[Hypothesis]:
+        words = timed_words(self._pieces, job.emitted, job.clip.window, job.encoding.hop / HOP)
         words = without_invented_ending(words, job.clip.window)
         if job.clip.options.rough:  # its longer frames reach further into the pauses
             audible = Audible(job.clip.window)
@@ -119,34 +127,51 @@ class Parakeet(Recognizer):
             words = [replace(w, start=a, end=b) for w, (a, b) in zip(words, spans, strict=True)]
         return [Hypothesis.from_words(words, job.clip.window, self.languages)] if words else []
 
-    def _prepare(self, job: ParakeetJob) -> None:
-        values = features(job.clip.window.samples, self._config.mel_bins, job.tempo)
-        frames = math.ceil(len(values) / SUBSAMPLING)
-        if keywords := job.clip.options.keywords:
-            job.decoding = search.beam_search(
-                self._config, frames, Keywords(keywords), self._pieces
-            )
-        else:
-            job.decoding = search.greedy(self._config, frames)
-        job.encoding, job.paths = Encoding(values), next(job.decoding)
-
-    def _encode_once(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
+    def _encode(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
         """Run the next part of the encoder, and return the jobs that are not yet fully encoded."""
         self._network.encode([job.encoding for job in jobs])
         return [job for job in jobs if not job.encoding.done]
 
-    def _decode_once(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
+    def _search_greedily(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
+        """Run some decoder passes, and return the jobs that have not finished."""
+        found, cursors = self._network.greedy(
+            [job.encoding.values for job in jobs], [job.cursor for job in jobs]
+        )
+        # No job changes until all are known to be finite, since a failed batch is run again.
+        found = [each[each[:, 2] < job.frames] for job, each in zip(jobs, found, strict=True)]
+        _require_finite(np.concatenate(found))
+        for job, passes, cursor in zip(jobs, found, cursors, strict=True):
+            job.emitted += [
+                Emitted(int(token), logprob, int(frame), int(duration))
+                for token, logprob, frame, duration, _ in passes.tolist()
+                if token != self._config.blank
+            ]
+            job.cursor, job.searched = cursor, bool(passes[-1, -1] >= job.frames)
+        return [job for job in jobs if not job.searched]
+
+    def _search_beams(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
         """Run one decoder pass, and return the jobs that have not finished."""
+        for job in jobs:
+            if not job.beam_search:
+                keywords, state = Keywords(job.clip.options.keywords), job.cursor[POSITION:]
+                job.beam_search = search.beam_search(
+                    self._config, job.frames, keywords, self._pieces, state
+                )
+                job.paths = next(job.beam_search)
         rows = [(job.encoding.values[p.frame], p.token, p.state) for job in jobs for p in job.paths]
-        frames, tokens, states = map(np.array, zip(*rows, strict=True))
-        candidates = search.CANDIDATES if any(job.clip.options.keywords for job in jobs) else 1
-        scores = self._network.decode(frames, tokens, states, candidates)
-        if not np.isfinite(scores.logprobs[:, 0]).all():
-            raise GatewayError('Parakeet gave values that are not finite. Use precision "float32".')
+        frames, tokens, states = zip(*rows, strict=True)
+        scores = self._network.decode(frames, tokens, states, search.CANDIDATES)
+        _require_finite(scores.logprobs[:, 0])
         for job, end in zip(jobs, [*accumulate(len(job.paths) for job in jobs)], strict=True):
+            assert job.beam_search
             own = Scores._make(each[end - len(job.paths) : end] for each in scores)
             try:
-                job.paths = job.decoding.send(own)
+                job.paths = job.beam_search.send(own)
             except StopIteration as stop:
-                job.emitted = stop.value
-        return [job for job in jobs if job.emitted is None]
+                job.emitted, job.searched = [*stop.value], True
+        return [job for job in jobs if not job.searched]
+
+
+def _require_finite(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise NotFiniteError("Parakeet")

@@ -5,16 +5,26 @@ import numpy as np
 from speechgate.audio import Floats
 from speechgate.audio.mel import HOP, filters
 
-_FFT_SIZE, _PREEMPHASIS = 512, np.float32(0.97)
-_WINDOW = np.pad(np.hanning(400), (_FFT_SIZE - 400) // 2).astype(np.float32)
+FFT_SIZE, PREEMPHASIS = 512, 0.97
+WINDOW = np.hanning(400).astype(np.float32)
+LOG_FLOOR, MIN_DEVIATION = 2**-24, 1e-5
+_SCALED_WINDOW = np.pad(WINDOW * FFT_SIZE, (0, FFT_SIZE - len(WINDOW)))
+"""NumPy stays in float32 only for a transform that it normalizes, and the scale undoes that."""
 
 
-def features(samples: Floats, bins: int, tempo: float = 1) -> Floats:
-    """One row for every `HOP` samples. A higher `tempo` gives fewer, as if speech were faster."""
-    hop = round(HOP * tempo)
-    samples = np.pad(samples, (0, max(0, 2 * hop - len(samples))))  # a deviation needs two rows
-    emphasized = np.concatenate([samples[:1], samples[1:] - _PREEMPHASIS * samples[:-1]])
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(emphasized, _FFT_SIZE // 2), _FFT_SIZE)
-    spectrum = np.fft.rfft(frames[::hop][: len(samples) // hop] * _WINDOW)
-    mel = np.log((spectrum.real**2 + spectrum.imag**2) @ filters(bins, _FFT_SIZE).T + 2**-24)
-    return np.asarray((mel - mel.mean(0)) / (mel.std(0, ddof=1) + 1e-5), np.float32)
+def row_count(samples: int, hop: int) -> int:
+    return max(2, samples // hop)  # a deviation needs two rows
+
+
+def features(samples: Floats, bins: int, hop: int = HOP) -> Floats:
+    """One row for every `hop` samples. A longer one gives fewer, as if speech were faster."""
+    rows, lead = row_count(len(samples), hop), len(WINDOW) // 2
+    padded = np.zeros((rows + 1) * hop + FFT_SIZE, np.float32)
+    emphasized = padded[lead : lead + len(samples)]
+    np.multiply(samples[:-1], -PREEMPHASIS, out=emphasized[1:])
+    emphasized += samples
+    frames = np.ndarray((rows, FFT_SIZE), np.float32, padded, strides=(4 * hop, 4))
+    power = np.square(np.abs(np.fft.rfft(frames * _SCALED_WINDOW, norm="forward")))
+    mel = np.log(power @ filters(bins, FFT_SIZE).T + LOG_FLOOR)
+    mel -= mel.mean(0)
+    return np.asarray(mel / (np.sqrt(np.einsum("ij,ij->j", mel, mel) / (rows - 1)) + MIN_DEVIATION))

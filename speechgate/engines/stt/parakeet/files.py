@@ -10,6 +10,7 @@ from huggingface_hub import metadata_load
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_graph import INT8_VARIANT
+from speechgate.engines.runtime.onnx_session import EXACT_INT8
 from speechgate.engines.runtime.torch_device import torch_precision
 from speechgate.engines.stt.parakeet.config import Config
 from speechgate.engines.stt.parakeet.onnx_export import export
@@ -44,12 +45,12 @@ def prepare(model: str, device: Device, precision: str | None, on_torch: bool) -
     if on_torch:
         precision = torch_precision(precision, "float16" if device.gpu else "float32")
         return ParakeetFiles(folder, config, None, precision, languages)
-    if precision not in (None, "int8"):
+    if precision not in (None, "int8", EXACT_INT8):
         raise StartupError(
             f'on ONNX Runtime it runs in int8; for {precision}, set runtime = "torch"'
         )
     onnx = converted(folder, f"parakeet-{INT8_VARIANT}", partial(export, folder))
-    return ParakeetFiles(folder, config, onnx, "int8", languages)
+    return ParakeetFiles(folder, config, onnx, precision or "int8", languages)
 
 
 def _languages(model: str, folder: Path) -> tuple[str, ...]:

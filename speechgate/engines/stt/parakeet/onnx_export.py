@@ -5,6 +5,7 @@ the scheduler can run other work between layers. Activations are `[frames, width
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -12,9 +13,11 @@ from tqdm import tqdm
 from speechgate.audio import Floats
 from speechgate.engines.runtime.onnx_graph import Graph, int8_rows
 from speechgate.engines.stt.parakeet.config import MAX_FRAMES, Config
+from speechgate.engines.stt.parakeet.network import PASSES, POSITION
 from speechgate.engines.weights.checkpoint import Checkpoint
 
-SUBSAMPLER, DECODER = "subsampler.onnx", "decoder.onnx"
+SUBSAMPLER, DECODER, GREEDY = "subsampler.onnx", "decoder.onnx", "greedy.onnx"
+_FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types
 _BATCH_NORM_EPSILON = 1e-5
 
 
@@ -26,6 +29,7 @@ def export(source: Path, target: Path) -> None:
     config, checkpoint = Config.read(source), Checkpoint(source, prefix="")
     _subsampler(_Graph(checkpoint, config)).save(target / SUBSAMPLER)
     _decoder(_Graph(checkpoint, config)).save(target / DECODER)
+    _greedy(Graph("greedy"), _Graph(checkpoint, config)).save(target / GREEDY)
     for layer in tqdm(range(config.layers), "Converting Parakeet", unit="layer"):
         _layer(_Graph(checkpoint, config), layer).save(target / layer_file(layer))
 
@@ -81,7 +85,7 @@ def _attention(graph: "_Graph", x: str, at: str) -> str:
     table = table.reshape(len(table), heads, -1).transpose(1, 0, 2).astype(np.float16)
     frames, middle = op("Shape", x, start=1, end=2), constant([MAX_FRAMES])
     bounds = op("Sub", middle, frames), op("Add", middle, frames)
-    distances = op("Cast", op("Slice", constant(table), *bounds, constant([1])), to=1)
+    distances = op("Cast", op("Slice", constant(table), *bounds, constant([1])), to=_FLOAT)
 
     by_head = op("Add", query, constant(position_bias - content_bias))
     by_head = op("Reshape", by_head, constant([-1, heads, width // heads]))
@@ -118,14 +122,67 @@ def _convolution(graph: "_Graph", x: str, at: str) -> str:
 
 
 def _decoder(graph: "_Graph") -> "_Graph":
-    op, constant, config = graph.op, graph.constant, graph.config
-    layers, width = config.decoder_layers, config.decoder_width
-    frames = graph.input("frames", np.float32, ["rows", width])
+    config = graph.config
+    frames = graph.input("frames", np.float32, ["rows", config.decoder_width])
     tokens = graph.input("tokens", np.int64, ["rows"])
-    states = graph.input("states", np.float32, ["rows", 2 * layers * width])
+    size = 2 * config.decoder_layers * config.decoder_width
+    states = graph.input("states", np.float32, ["rows", size])
+    outputs = _decoder_pass(graph, frames, tokens, states)
+    for name, value in zip(("logprobs", "durations", "next_states"), outputs, strict=True):
+        graph.output(name, value)
+    return graph
+
+
+def _greedy(graph: Graph, body: "_Graph") -> Graph:
+    """`Network.greedy` for one clip, as a loop that runs without Python."""
+    op, constant, config = body.op, body.constant, body.config
+
+    def number(value: Any) -> str:
+        return constant(np.array(value, np.float32))
+
+    body.input("number", np.int64, [])
+    body.input("going", np.bool_, [])
+    sizes = constant([1] * POSITION + [2 * config.decoder_layers * config.decoder_width])
+    frame, last, count, state = body.ops("Split", [body.input("at", np.float32, [None]), sizes], 4)
+    logprobs, durations, after = _decoder_pass(
+        body,
+        op("Gather", "frames", op("Cast", frame, to=_INT64)),
+        op("Cast", last, to=_INT64),
+        op("Unsqueeze", state, constant([0])),
+    )
+    token = op("Cast", op("ArgMax", logprobs, axis=1, keepdims=0), to=_FLOAT)
+    duration = op("Gather", number(config.durations), op("ArgMax", durations, axis=1, keepdims=0))
+    is_blank, count = op("Equal", token, number(config.blank)), op("Add", count, number(1))
+    must_move = op("Or", is_blank, op("GreaterOrEqual", count, number(config.max_tokens_per_frame)))
+    advance = op("Max", duration, op("Cast", must_move, to=_FLOAT))
+    moved = op("Add", frame, advance)
+    cursor = (
+        moved,
+        op("Where", is_blank, last, token),
+        op("Where", op("Equal", advance, number(0)), count, number(0)),
+        op("Where", is_blank, state, op("Squeeze", after, constant([0]))),
+    )
+    length = op("Cast", op("Shape", "frames", end=1), to=_FLOAT)
+    logprob = op("ReduceMax", logprobs, constant([1]), keepdims=0)
+    body.output("goes_on", op("Squeeze", op("Less", moved, length)), np.bool_)
+    body.output("next", op("Concat", *cursor, axis=0))
+    body.output("pass", op("Concat", token, logprob, frame, duration, moved, axis=0))
+
+    graph.input("frames", np.float32, ["frames", config.decoder_width])
+    inputs = [*map(graph.constant, (PASSES, True)), graph.input("cursor", np.float32, [None])]
+    next_cursor, passes = graph.ops("Loop", inputs, 2, body=body.proto)
+    graph.output("passes", passes)
+    graph.output("next_cursor", next_cursor)
+    return graph
+
+
+def _decoder_pass(graph: "_Graph", frames: str, tokens: str, states: str) -> list[str]:
+    """The log-probabilities of the tokens and of the durations, and the LSTM's next states."""
+    op, constant, config = graph.op, graph.constant, graph.config
+    layers = config.decoder_layers
     state = graph.ops("Split", [states], 2 * layers, axis=1, num_outputs=2 * layers)
     table = constant(graph.floats("decoder.embedding.weight").astype(np.float16))
-    x = op("Cast", op("Gather", table, tokens), to=1)
+    x = op("Cast", op("Gather", table, tokens), to=_FLOAT)
     for layer in range(layers):
         products = [
             graph.multiply(
@@ -145,10 +202,7 @@ def _decoder(graph: "_Graph") -> "_Graph":
     joined = op("Relu", op("Add", frames, graph.linear(x, "decoder.decoder_projector")))
     sizes = constant([config.vocabulary_size, len(config.durations)])
     logits = graph.ops("Split", [graph.linear(joined, "joint.head"), sizes], 2, axis=1)
-    for name, each in zip(("logprobs", "durations"), logits, strict=True):
-        graph.output(name, op("LogSoftmax", each))
-    graph.output("next_states", op("Concat", *state, axis=1))
-    return graph
+    return [*(op("LogSoftmax", each) for each in logits), op("Concat", *state, axis=1)]
 
 
 class _Graph(Graph):

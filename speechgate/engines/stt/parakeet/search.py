@@ -1,16 +1,13 @@
-"""Greedy decoding and beam search for a token-and-duration transducer.
+"""Beam search for a token-and-duration transducer. Greedy search runs inside the network.
 
-At each frame the decoder gives a token or a blank, and how many frames to move on. A search is a
+At each frame the decoder gives a token or a blank, and how many frames to move on. The search is a
 generator that yields the paths to extend and is sent their scores, so that its caller can run many
 clips in one pass of the decoder.
 """
 
 from collections.abc import Generator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from speechgate.audio import Floats
 from speechgate.engines.stt.parakeet.config import Config
 from speechgate.engines.stt.parakeet.keywords import Keywords, Match
 from speechgate.engines.stt.parakeet.network import Scores
@@ -27,7 +24,7 @@ class Path(NamedTuple):
     frame: int
     token: int
     """The last token, which the LSTM reads next. At the start it is the blank."""
-    state: Floats
+    state: Any
     """The LSTM's state before `token`."""
     emitted: tuple[Emitted, ...] = ()
     score: float = 0.0
@@ -37,21 +34,16 @@ class Path(NamedTuple):
 Search = Generator[Sequence[Path], Scores, Sequence[Emitted]]
 
 
-def greedy(config: Config, frames: int) -> Search:
-    path = _start(config)
-    while path.frame < frames:
-        path = _extended(config, path, (yield [path]), row=0, rank=0)
-    return path.emitted
-
-
-def beam_search(config: Config, frames: int, keywords: Keywords, pieces: Sequence[str]) -> Search:
+def beam_search(
+    config: Config, frames: int, keywords: Keywords, pieces: Sequence[str], first_state: Any
+) -> Search:
     """Find the best path when those that spell a keyword get a bonus."""
 
     def score(path: Path) -> float:
         ended = path.frame >= frames
         return path.score + (keywords.final_bonus(path.match) if ended else path.match.bonus)
 
-    paths = [_start(config)]
+    paths = [Path(0, config.blank, first_state)]
     while (frame := min(path.frame for path in paths)) < frames:
         # Only the paths that are furthest behind move on, so that all have heard about as much.
         behind = [path for path in paths if path.frame == frame]
@@ -67,11 +59,6 @@ def beam_search(config: Config, frames: int, keywords: Keywords, pieces: Sequenc
         paths = sorted(best.values(), key=score)[-_BEAMS:]
         paths = [path for path in paths if score(path) > score(paths[-1]) - _MAX_DEFICIT]
     return max(paths, key=score).emitted
-
-
-def _start(config: Config) -> Path:
-    size = 2 * config.decoder_layers * config.decoder_width
-    return Path(0, config.blank, np.zeros(size, np.float32))
 
 
 def _extended(config: Config, path: Path, scores: Scores, row: int, rank: int) -> Path:

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from speechgate.audio import SPEECH_RATE, Floats
+from speechgate.audio import Floats
 from speechgate.audio.audible import Audible
-from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window
-from speechgate.engines.stt.whisper.runtime import STEP, Aligned
+from speechgate.engines.stt.whisper.runtime import Aligned
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 from speechgate.text.words import Token, Word
 
@@ -38,15 +37,6 @@ def _best_path(attention: Floats) -> list[int]:
         edges.append(step)
         step -= bool(step and above[step - 1] > above[step])
     return [0, *reversed(edges)]
-
-
-def estimated_edges(vocabulary: Vocabulary, window: Window, ids: Sequence[int]) -> list[int]:
-    """Edges for when there is no attention: every token with a sound gets as much of the speech."""
-    # Pauses weigh a little, so that the running total always rises and can be inverted.
-    speech = np.cumsum([0, *np.where(window.speech >= 0.5, 1, 1e-3)])
-    sounds = np.cumsum([0, *map(vocabulary.has_sound, ids)])
-    frames = np.interp(speech[-1] * sounds / max(1, sounds[-1]), speech, np.arange(len(speech)))
-    return [int(frame * FRAME / SPEECH_RATE / STEP) for frame in frames]
 
 
 def timed_words(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from speechgate.core.engine import STEP_SECONDS, Step
-from speechgate.core.errors import GatewayError
+from speechgate.core.errors import NotFiniteError
 from speechgate.engines.runtime.devices import largest_batch
 from speechgate.engines.stt.whisper import search
 from speechgate.engines.stt.whisper.alignment import token_edges
@@ -106,7 +106,7 @@ class ContinuousRuntime(Runtime):
         """Run one decoder pass, and return the rows that have not finished."""
         scored = self._network.decode([row.cache for row in rows], [row.feed for row in rows])
         if not all(math.isfinite(scores.logprobs[0][0]) for scores in scored):
-            raise GatewayError('Whisper gave values that are not finite. Use precision "float32".')
+            raise NotFiniteError("Whisper")
         for row, scores in zip(rows, scored, strict=True):
             try:
                 row.feed = row.decoding.send(scores)

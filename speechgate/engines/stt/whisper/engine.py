@@ -92,7 +92,7 @@ class Whisper(Recognizer):
         self.expected_languages = expected or self.languages
         self._default_script = next(filter(None, map(script_for, options.languages)), None)
 
-        self._beam_size = options.beam_size
+        self._beam_size, self._on_gpu = options.beam_size, device.gpu is not None
         by_default = files.measured and not device.gpu
         self._short_windows = by_default if options.short_windows is None else options.short_windows
         # On a CPU, padding each stretch to 30 s to detect its language would take too long.
@@ -119,7 +119,7 @@ class Whisper(Recognizer):
             from speechgate.engines.stt.whisper.onnx.network import OnnxNetwork
 
             assert batch_size and slots
-            network = OnnxNetwork(files.onnx, vocabulary, device.threads)
+            network = OnnxNetwork(files.onnx, vocabulary, device.threads, files.precision)
             return ContinuousRuntime(network, vocabulary, batch_size, slots, on_gpu=False)
         from speechgate.engines.stt.whisper.torch.network import TorchNetwork
 
@@ -129,6 +129,8 @@ class Whisper(Recognizer):
         return ContinuousRuntime(on_torch, vocabulary, batch_size or slots, slots, on_gpu)
 
     def warm_up(self) -> None:
+        if not self._on_gpu:
+            return
         clip = Clip(blank_window(1), RecognitionOptions(tuple(self.languages), timed=True))
         self._runtime.warm_up(self._first_attempt(clip))
         self.batch_size = self._runtime.batch_size * self.lanes

@@ -9,6 +9,7 @@ from typing import Literal
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.devices import GIB, Device, storage_for
 from speechgate.engines.runtime.onnx_graph import INT8_VARIANT
+from speechgate.engines.runtime.onnx_session import EXACT_INT8
 from speechgate.engines.runtime.torch_device import torch_precision
 from speechgate.engines.stt.whisper.ct2.convert import convert
 from speechgate.engines.stt.whisper.onnx.export import export
@@ -70,8 +71,10 @@ def prepare(
     if runtime == "torch":  # torch reads either format without conversion
         precision = torch_precision(precision, "float16" if device.gpu else "float32")
     else:
-        precision = _ctranslate2_precision(source, device, precision)
-        if runtime == "auto" and not device.gpu and precision.startswith("int8"):
+        suits_onnx = runtime == "auto" and not device.gpu
+        if not (suits_onnx and precision == EXACT_INT8):
+            precision = _ctranslate2_precision(source, device, precision)
+        if suits_onnx and "int8" in precision:
             onnx = converted(source, f"whisper-{INT8_VARIANT}", partial(export, source))
         elif not is_ct2:
             storage = storage_for(precision)

@@ -91,7 +91,7 @@ class Runtime(Engine[Any, Generated]):
 
     @abstractmethod
     def warm_up(self, attempt: Attempt) -> None:
-        """Run the attempt once. On a GPU, also find the largest batch that fits."""
+        """Find the largest batch of this attempt that fits on the GPU."""
 
 
 def most_likely(languages: Mapping[str, float]) -> str:

@@ -14,10 +14,10 @@ from speechgate.engines.stt.parakeet.config import Config
 from speechgate.engines.stt.parakeet.engine import Parakeet
 from speechgate.engines.stt.parakeet.files import prepare
 from speechgate.engines.stt.parakeet.keywords import Keywords, Match
-from speechgate.engines.stt.parakeet.network import Scores
+from speechgate.engines.stt.parakeet.network import PASSES, Scores
 from speechgate.engines.stt.parakeet.vocabulary import Emitted, timed_words
 from tests.support.helpers import clip_of
-from tests.support.parakeet import write_checkpoint
+from tests.support.parakeet import make_stuck, write_checkpoint
 
 CPU = Device(1)
 
@@ -70,8 +70,9 @@ PIECES = [" Mor", "el", "rel", "s", ""]
 CONFIG = Config(80, 1, 1, 1, False, 1, 1, len(PIECES), 4, (0, 1), 3)
 
 
-def decoded(searching, logprobs, duration=1):
+def decoded(keywords, logprobs, duration=1):
     """Runs a search on a table of each frame's log-probabilities."""
+    searching = search.beam_search(CONFIG, len(logprobs), Keywords(keywords), PIECES, None)
     durations = np.eye(2)[[duration]]
     try:
         paths = next(searching)
@@ -96,8 +97,8 @@ def decoded(searching, logprobs, duration=1):
 )
 def test_a_keyword_wins_only_a_close_call(keywords, rel, text):
     table = [[0, -30, -30, -30, -30], [-30, 0, rel, -30, -30], [-30, -30, -30, -30, 0]]
-    assert decoded(search.greedy(CONFIG, 3), table) == " Morel"
-    assert decoded(search.beam_search(CONFIG, 3, Keywords(keywords), PIECES), table) == text
+    assert decoded([], table) == " Morel"
+    assert decoded(keywords, table) == text
 
 
 def test_a_keyword_counts_as_a_whole_word_wherever_it_starts():
@@ -112,4 +113,17 @@ def test_a_keyword_counts_as_a_whole_word_wherever_it_starts():
 
 def test_a_decoder_that_never_moves_on_is_made_to():
     table = [[-30, -30, -30, 0, -30]] * 2
-    assert decoded(search.greedy(CONFIG, 2), table, duration=0) == "s" * 6
+    assert decoded([], table, duration=0) == "s" * 6
+
+
+@pytest.mark.parametrize("stuck", [False, True])
+def test_the_loop_in_the_graph_finds_what_a_search_of_single_passes_finds(folder, stuck):
+    if stuck:
+        make_stuck(folder)
+    engine = Parakeet(prepare(str(folder), CPU, None, on_torch=False), CPU, None, ())
+    noise = np.random.default_rng(0).normal(0, 0.1, 12 * 16_000).astype(np.float32)
+    # A blank keyword earns nothing, so its beam search is greedy.
+    looped, single = (engine.start(clip_of(noise, keywords=each)) for each in ((), (" ",)))
+    engine.run([looped, single])
+    assert looped.emitted == single.emitted
+    assert len(looped.emitted) == 10 * looped.frames if stuck else len(looped.emitted) > PASSES

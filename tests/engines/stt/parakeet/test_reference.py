@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from speechgate.audio.mel import HOP
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.parakeet.engine import Parakeet
 from speechgate.engines.stt.parakeet.features import features
@@ -27,8 +28,8 @@ def test_the_int8_graphs_follow_a_checkpoint_with_biases(tmp_path, cache_home, s
 
     folder, samples = write_checkpoint(tmp_path / "parakeet"), np.tile(samples_of(spoken), 3)
     inputs = ParakeetFeatureExtractor(BINS)(samples, sampling_rate=16_000, return_tensors="pt")
-    clip = Encoding(features(samples, BINS))
-    assert clip.values == pytest.approx(inputs.input_features[0, :-1].numpy(), abs=2e-3)
+    clip = Encoding(samples, HOP)
+    assert features(samples, BINS) == pytest.approx(inputs.input_features[0, :-1].numpy(), abs=2e-3)
 
     files, tokens = prepare(str(folder), CPU, None, on_torch=False), [53, 4, 30, 7]
     with torch.inference_mode():

@@ -2,10 +2,8 @@
 
 import asyncio
 import json
-from itertools import pairwise
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from speechgate.core.engine import Engine, Step
@@ -20,7 +18,6 @@ from tests.support.helpers import (
     load_whisper,
     recognize,
     samples_of,
-    silence,
     wer,
 )
 
@@ -86,18 +83,12 @@ def break_align(engine, monkeypatch, message):
 
 
 @pytest.mark.parametrize("message", [ORDINAL, NO_MEMORY, None])
-def test_when_alignment_fails_the_words_are_spread_over_the_speech(
-    engine, spoken, monkeypatch, message
-):
-    clip = clip_of(np.append(silence(2), samples_of(spoken)), timed=True)
-    clip.window.speech[:62] = 0
-    [aligned] = recognize(engine, clip)
+def test_when_alignment_fails_no_times_are_made_up(engine, spoken, monkeypatch, message):
+    clip = clip_of(samples_of(spoken), timed=True)
+    assert recognize(engine, clip)[0].words
     break_align(engine, monkeypatch, message)
-    [estimated] = recognize(engine, clip)
-    assert estimated.text == aligned.text
-    assert all(a.start < a.end <= b.start for a, b in pairwise(estimated.words))
-    starts = [[word.start for word in each.words] for each in (estimated, aligned)]
-    assert starts[0] == pytest.approx(starts[1], abs=0.5)
+    with pytest.raises(RuntimeError, match=message or "could not align"):
+        recognize(engine, clip)
 
 
 @pytest.mark.parametrize(

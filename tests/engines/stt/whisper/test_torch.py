@@ -11,6 +11,7 @@ from speechgate.engines.runtime.devices import GIB, Device
 from speechgate.engines.stt.whisper.engine import Whisper, WhisperOptions
 from speechgate.engines.stt.whisper.files import prepare
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
+from tests.support.cuda_graphs import RecordedGraphs
 from tests.support.helpers import (
     SENTENCE,
     UNCUT,
@@ -112,32 +113,11 @@ def test_sixteen_bits_hear_the_same_words(engine, spoken, precision):
     assert wer(recognize(engine, clip)[0].text, recognize(half, clip)[0].text) < 0.15
 
 
-class RecordedGraphs:
-    """Stands in for CUDA graphs. Like them it replays the operations of the capture, whatever the
-    Python code would do now, and refuses to read a value back while capturing."""
-
-    def __init__(self, function, device):
-        self.function, self.graphs = function, {}
-
-    def capture(self, *arrays):
-        self.graphs[tuple(array.shape for array in arrays)] = arrays
-
-    def __call__(self, *arrays):
-        import torch
-        from torch.fx.experimental.proxy_tensor import make_fx
-
-        graph = self.graphs[shape := tuple(array.shape for array in arrays)]
-        if isinstance(graph, tuple):  # recorded on first use, since most shapes are never used
-            graph = self.graphs[shape] = make_fx(self.function)(*map(torch.from_numpy, graph))
-        return graph(*map(torch.from_numpy, arrays))
-
-
 def test_the_padded_passes_that_a_gpu_replays_give_the_same_results(spoken, monkeypatch):
     class Pretend(Device):
         name = "cpu"
 
     monkeypatch.setattr("speechgate.engines.stt.whisper.torch.network.CudaGraphs", RecordedGraphs)
-    monkeypatch.setattr("torch.cuda.synchronize", lambda device: None)
     monkeypatch.setattr(cuda, "free_bytes", lambda index: 0.4 * GIB)
     card, eager = Pretend(2, cuda.Gpu("Fake 100", GIB, [])), load_whisper(TINY, "torch")
     engine = Whisper(prepare(TINY, card, "float32", "torch"), card, WhisperOptions())

@@ -1,7 +1,6 @@
 """Whisper on CTranslate2. Its `generate` cannot be paused, so an attempt is a job of one step."""
 
 import json
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -16,15 +15,9 @@ import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.mel import padded_log_mel
-from speechgate.core.device_errors import (
-    fatal_cuda_error,
-    is_leftover,
-    is_out_of_memory,
-    retry_leftover,
-)
+from speechgate.core.device_errors import retry_leftover
 from speechgate.core.engine import Step
 from speechgate.engines.runtime.devices import Device, largest_batch
-from speechgate.engines.stt.whisper.alignment import estimated_edges
 from speechgate.engines.stt.whisper.files import WhisperFiles
 from speechgate.engines.stt.whisper.runtime import (
     FULL_WINDOW,
@@ -37,8 +30,6 @@ from speechgate.engines.stt.whisper.runtime import (
 )
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 from speechgate.engines.stt.whisper.weights import corrected_config
-
-log = logging.getLogger(__name__)
 
 _CPU_BATCH, _MAX_GPU_BATCH = 8, 32
 
@@ -58,8 +49,7 @@ class Ct2Runtime(Runtime):
         options = device.ctranslate2_options(files.precision)
         with _with_usable_heads(files.folder) as folder:
             self._model = ctranslate2.models.Whisper(str(folder), **options)
-        self._has_warned = False
-        self._vocabulary, self._on_gpu = vocabulary, device.gpu is not None
+        self._vocabulary = vocabulary
         if device.gpu and not batch_size:
             weights = (files.folder / "model.bin").stat().st_size
             batch_size = device.batch_that_fits(100e6 + weights / 8, _MAX_GPU_BATCH)
@@ -72,12 +62,9 @@ class Ct2Runtime(Runtime):
 
     def warm_up(self, attempt: Attempt) -> None:
         job = self.prepare(attempt)
-        if self._on_gpu:
-            self.batch_size = largest_batch(
-                self.batch_size, lambda size: retry_leftover(self.step, [job] * size)
-            )
-        else:
-            self.step([job])
+        self.batch_size = largest_batch(
+            self.batch_size, lambda size: retry_leftover(self.step, [job] * size)
+        )
 
     def plan(self, job: Ct2Job) -> Step:
         """Jobs share a batch only if their window length, temperature and prompt length match."""
@@ -126,28 +113,13 @@ class Ct2Runtime(Runtime):
         for task, rows, audio in _grouped(encoded, to_align):
             tokens = [list(results[at].tokens) for at in rows]
             frames = [2 * attempts[at].audio_steps for at in rows]
-            for at, each in zip(rows, self._align(audio, task, tokens, frames), strict=True):
-                align = partial(self._aligned, each, attempts[at], results[at])
-                results[at] = replace(results[at], align=align)
+            for at, each in zip(rows, self._model.align(audio, task, tokens, frames), strict=True):
+                results[at] = replace(results[at], align=partial(self._aligned, each))
         return [results[at] for at in range(len(attempts))]
 
-    def _align(self, encoded: Any, task: Any, tokens: list[list[int]], frames: list[int]) -> Any:
-        """Each row's alignment. On some GPUs only this call fails, and then each row gets None."""
-        try:
-            return self._model.align(encoded, task, tokens, frames)
-        except (RuntimeError, MemoryError) as error:
-            too_many = len(tokens) > 1 and is_out_of_memory(error) and not is_leftover(error)
-            if too_many or fatal_cuda_error(error):
-                raise  # the scheduler halves the batch, or gives up on the device
-            if not self._has_warned:
-                self._has_warned = True
-                log.warning("Word times are estimated, because CTranslate2 cannot align: %s", error)
-            return [None] * len(tokens)
-
-    def _aligned(self, result: Any, attempt: Attempt, generated: Generated) -> Aligned:
-        if result is None or not result.alignments:
-            edges = estimated_edges(self._vocabulary, attempt.clip.window, generated.tokens)
-            return Aligned(edges, [generated.avg_logprob] * len(generated.tokens))
+    def _aligned(self, result: Any) -> Aligned:
+        if not result.alignments:
+            raise RuntimeError("CTranslate2 could not align the words")
         positions, steps = np.array(result.alignments).T
         probabilities = result.text_token_probs
         firsts = np.searchsorted(positions, range(len(probabilities) + 1))

@@ -6,6 +6,7 @@ where CTranslate2 on most CPUs does so again for every token.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -47,10 +48,9 @@ class OnnxNetwork:
     encoder_batch = 1
     """Batching does not speed up the encoder on a CPU, where one row fits the processor's cache."""
 
-    def __init__(self, folder: Path, vocabulary: Vocabulary, threads: int) -> None:
-        self._encoder = [
-            cpu_session(part, threads, folder) for part in encoder_parts(folder / ENCODER)
-        ]
+    def __init__(self, folder: Path, vocabulary: Vocabulary, threads: int, precision: str) -> None:
+        load = partial(cpu_session, threads=threads, folder=folder, precision=precision)
+        self._encoder = [load(part) for part in encoder_parts(folder / ENCODER)]
         self._encoder_inputs = [part.get_inputs()[0].name for part in self._encoder]
         self._mel_bins: int = self._encoder[0].get_inputs()[0].shape[1]
         audio = self._encoder[-1].get_outputs()
@@ -61,7 +61,7 @@ class OnnxNetwork:
         shape = len(audio) + len(query_layers), 0, heads * self._head_width
         self._no_cells = np.empty(shape, np.float32)
 
-        self._decoder = cpu_session(ragged_decoder(folder / DECODER, query_layers), threads, folder)
+        self._decoder = load(ragged_decoder(folder / DECODER, query_layers))
         names = [each.name for each in audio]
         names = ["mask", *names, *(name.replace("audio", "past") for name in names)]
         self._row_inputs = [[f"{name}/{row}" for name in names] for row in range(ROWS)]

@@ -7,15 +7,12 @@ what lets them be captured as CUDA graphs.
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from speechgate.audio import mel
+from speechgate.engines.runtime.torch_device import any_shape_attention
 from speechgate.engines.stt.whisper.network import MAX_CANDIDATES, standardized
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 from speechgate.engines.stt.whisper.weights import Weights, count_layers
-
-# cuDNN compiles a plan for every new shape, and prompts come in all lengths.
-_DECODER_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class TorchWhisper:
@@ -67,7 +64,9 @@ class TorchWhisper:
         spectra = torch.stft(
             samples, len(self._hann), mel.HOP, window=self._hann, return_complex=True
         )
-        logs = (self._filters @ spectra[..., :-1].abs().square()).clamp(min=1e-10).log10()
+        # On CUDA, `abs` of a complex tensor would be compiled at run time.
+        power = torch.view_as_real(spectra)[:, :, :-1].square().sum(-1)
+        logs = (self._filters @ power).clamp(min=1e-10).log10()
         return (torch.maximum(logs, logs.amax((1, 2), keepdim=True) - 8) + 4) / 4
 
     def encode(self, samples: Tensor, slots: list[int]) -> None:
@@ -113,7 +112,7 @@ class TorchWhisper:
         )
         bias = x.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)[:, None]
         audio_mask = None if self._audio_mask is None else self._audio_mask[slots]
-        with sdpa_kernel(_DECODER_KERNELS):
+        with any_shape_attention():  # prompts come in all lengths
             for layer in range(self._layers):
                 at, self_kv = f"decoder/layer_{layer}", self._self_kv[layer, slots]
                 parts = self._project(x, f"{at}/self_attention", self._heads)

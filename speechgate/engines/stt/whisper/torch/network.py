@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.engines.runtime.cuda_graphs import CudaGraphs
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.runtime.torch_device import wait_for_stream
 from speechgate.engines.stt.whisper.files import WhisperFiles
 from speechgate.engines.stt.whisper.network import MAX_CANDIDATES, Feed, Scores
 from speechgate.engines.stt.whisper.torch.model import TorchWhisper
@@ -77,9 +78,7 @@ class TorchNetwork:
             slots.append(cache.slot)
         samples = torch.stack(self._tensors(*(cache.samples for cache in caches)))
         self._model.encode(samples, slots)
-        # Wait for the GPU, so that the encoder's time and errors count towards this step.
-        if self._graphs:
-            torch.cuda.synchronize(self._model.device)
+        wait_for_stream(self._model.device)
         for cache in caches:
             cache.encoded = True
 

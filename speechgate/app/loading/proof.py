@@ -1,0 +1,115 @@
+"""Loads a model on the fastest path that gives the known answer, or says why there is none."""
+
+import gc
+import hashlib
+import logging
+import re
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import constants
+
+from speechgate.app.loading.failures import reason
+from speechgate.app.loading.plan import Load, PlannedModel
+from speechgate.core.device_errors import fatal_cuda_error, is_out_of_memory
+from speechgate.core.engine import Model
+from speechgate.core.errors import StartupError, WrongAnswerError
+from speechgate.core.models import ModelTask
+from speechgate.engines.runtime.devices import Device
+from speechgate.engines.runtime.onnx_session import EXACT_INT8, check_int8_sums
+from speechgate.engines.runtime.torch_device import empty_gpu_cache
+
+log = logging.getLogger(__name__)
+
+_Engine = Model[Any, Any]
+
+_PROVABLE = (ModelTask.STT, ModelTask.TTS, ModelTask.EMBEDDING, ModelTask.RERANK)
+_KNOWS_THE_ANSWER = re.compile(
+    r"nvidia/parakeet-tdt-0\.6b-v\d|openai/whisper-|Systran/faster-whisper-|distil-whisper/"
+    r"|rhasspy/piper-voices|onnx-community/Kokoro-82M"
+    r"|sentence-transformers/all-|cross-encoder/ms-marco-"
+)
+"""Any other model may be sound and still miss it, as a fine-tune that has lost its English does."""
+
+
+def proven(model: PlannedModel, load: Load) -> _Engine:
+    """The warmed-up engine. `load` is what `model.prepare` gave."""
+    fastest_sound: Load | None = None
+    while True:
+        engine, failure = _tried(model, load)
+        if not failure:
+            return engine
+        path = f"on {engine.device} in {engine.precision}"
+        slower = _slower(model, engine)
+        if isinstance(failure, WrongAnswerError) and not _KNOWS_THE_ANSWER.match(engine.name):
+            if _missed_everywhere(model).exists() or not (slower or fastest_sound):
+                return _unproven(model, engine, failure)
+            fastest_sound = fastest_sound or load
+        if not (slower or fastest_sound):
+            raise StartupError(f"it fails its check {path}: {reason(failure)}") from failure
+        log.warning("%s fails its check %s: %s", engine.name, path, reason(failure))
+        del engine, failure
+        gc.collect()
+        empty_gpu_cache()
+        if slower:
+            model, load = slower, slower.prepare() or load
+        elif fastest_sound:
+            return _unproven(model, *_tried(model, fastest_sound))
+
+
+def _tried(model: PlannedModel, load: Load) -> tuple[_Engine, Exception | None]:
+    engine = load()
+    engine.name = model.settings.model
+    try:
+        engine.warm_up()
+        began = time.monotonic()
+        if engine.framework == "onnxruntime" and engine.precision.startswith("int8"):
+            check_int8_sums()
+        engine.check()
+        log.debug("Checked %s in %.2f s", engine.name, time.monotonic() - began)
+    except Exception as error:
+        is_final = isinstance(error, StartupError) or model.task not in _PROVABLE
+        if is_final or is_out_of_memory(error) or fatal_cuda_error(error):
+            raise
+        return engine, error
+    return engine, None
+
+
+def _slower(model: PlannedModel, engine: _Engine) -> PlannedModel | None:
+    """The next path to try: wider numbers on the same device, and then the CPU."""
+
+    def changed(precision: str | None, device: Device) -> PlannedModel:
+        settings = model.settings.model_copy(update={"precision": precision})
+        if not precision:  # an engine with only one precision has no such setting
+            settings.model_fields_set.discard("precision")
+        return replace(model, settings=settings, device=device)
+
+    if engine.precision not in ("float32", EXACT_INT8) and engine.device != "remote":
+        has_only_int8 = model.task is ModelTask.STT and engine.framework == "onnxruntime"
+        wider = EXACT_INT8 if has_only_int8 else "float32"
+        if getattr(model.settings, "precision", wider) != wider:
+            return changed(wider, model.device)
+    # On the CPU, the default Parakeet would be slower than its fallback on the GPU.
+    if engine.device.startswith("cuda") and not (model.device.required or model.optional):
+        return changed(None, Device(model.device.cores))
+    return None
+
+
+def _unproven(model: PlannedModel, engine: _Engine, failure: Exception | None) -> _Engine:
+    """Accept a model that gives finite values, and misses the answer on every path alike."""
+    log.warning(
+        "%s is served unproven, as it does not know the check's answer: %s", engine.name, failure
+    )
+    with suppress(OSError):  # the cache may be read-only
+        (mark := _missed_everywhere(model)).parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    return engine
+
+
+def _missed_everywhere(model: PlannedModel) -> Path:
+    """A file that spares later starts the slower paths, until the model's own files change."""
+    name = hashlib.sha256(repr((model.settings.model, sorted(model.stamps()))).encode()).hexdigest()
+    return Path(constants.HF_HOME, "speechgate", "unproven", name[:24])

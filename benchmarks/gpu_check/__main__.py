@@ -1,9 +1,10 @@
-"""Whether Whisper and Parakeet on torch work on this card, and how fast they are.
+"""Whether the server works on this card, and how fast it is.
 
-python -m benchmarks.gpu_check                           # both, on generated weights
+python -m benchmarks.gpu_check                  # the server, then the engines on generated weights
 python -m benchmarks.gpu_check --model FOLDER a.wav b.wav  # a Whisper; a.txt has what is said
 
-It needs no network, and no packages but torch, transformers and those that they bring.
+The server's part downloads the default models. The engines' part needs no network, and no packages
+but torch, transformers and those that they bring.
 """
 
 import argparse
@@ -31,6 +32,7 @@ def arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     flags.add_argument("--device", default="cuda", help="cuda:N, or cpu to try the check itself")
     flags.add_argument("--precision", choices=PRECISIONS)
     flags.add_argument("--clients", type=int, default=128)
+    flags.add_argument("--only", choices=("server", "engines"))
     args = flags.parse_args(argv)
     if bool(args.model) != bool(args.wavs):
         flags.error("--model and WAV files go together")
@@ -41,10 +43,22 @@ def arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
-def check(args: argparse.Namespace, device: Device, spoken: list[Utterance], scratch: Path) -> bool:
+def check_server(args: argparse.Namespace, device: Device, scratch: Path) -> bool:
+    try:
+        from benchmarks.gpu_check import server
+    except ImportError as error:
+        if args.only:
+            raise StartupError(f"The server cannot run in this Python: {error}.") from error
+        print(f"The server is NOT CHECKED, as it cannot run in this Python: {error}")
+        return True
+    return server.check(scratch, device, args.clients)
+
+
+def check_engines(
+    args: argparse.Namespace, device: Device, spoken: list[Utterance], scratch: Path
+) -> bool:
     """Loads one model at a time, so that the check needs no more GPU memory than the server."""
     import torch
-    import transformers
 
     from benchmarks.gpu_check import correctness, generated, parakeet, speed
     from benchmarks.gpu_check.serving import Serving, load_whisper
@@ -53,10 +67,6 @@ def check(args: argparse.Namespace, device: Device, spoken: list[Utterance], scr
         gc.collect()
         torch.cuda.empty_cache()
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    card = f"{device.gpu.name}, {device.gpu.free_bytes / 1e9:.1f} GB free" if device.gpu else "CPU"
-    print(f"{card}; torch {torch.__version__} with CUDA {torch.version.cuda}")
     folder = args.model or generated.write_checkpoint(scratch / "generated", device.name)
     count = speed.CLIPS_PER_CLIENT * args.clients
     clips = spoken * -(-count // len(spoken)) if spoken else generated.utterances(count)
@@ -93,17 +103,33 @@ def check(args: argparse.Namespace, device: Device, spoken: list[Utterance], scr
     return passed
 
 
+def introduce(device: Device) -> None:
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    card = f"{device.gpu.name}, {device.gpu.free_bytes / 1e9:.1f} GB free" if device.gpu else "CPU"
+    print(f"{card}; {device.cores} cores; torch {torch.__version__} with CUDA {torch.version.cuda}")
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = arguments(argv)
     try:
         spoken = [read_wav(path) for path in args.wavs]
         device = torch_device(choose_device(args.device, usable_cores(), on_torch=True))
+        introduce(device)
+        failures = []
         with tempfile.TemporaryDirectory() as scratch:
-            passed = check(args, device, spoken, Path(scratch))
+            has_server = args.only != "engines" and not spoken
+            if has_server and not check_server(args, device, Path(scratch)):
+                failures.append("One of the server's models is not on the card, or is wrong.")
+            if args.only != "server" and not check_engines(args, device, spoken, Path(scratch)):
+                failures.append("An engine's output differs from that of float32.")
     except StartupError as error:
-        sys.exit(f"FAILED. {error}")
-    if not passed:
-        sys.exit("FAILED. The output differs from that of float32.")
+        failures = [str(error)]
+    if failures:
+        sys.exit(" ".join(["FAILED.", *failures]))
     print("PASSED." if device.gpu else "PASSED on the CPU, which says nothing about a GPU.")
 
 

@@ -17,11 +17,11 @@ from tokenizers import Tokenizer, models
 from benchmarks.gpu_check import speed
 from benchmarks.gpu_check.serving import Serving
 from benchmarks.gpu_check.workload import Utterance
+from speechgate.audio.mel import HOP, filters
 from speechgate.core.stt.recognizer import Hypothesis
 from speechgate.engines.runtime.devices import Device, largest_batch
 from speechgate.engines.stt.parakeet.config import FRAME_SECONDS
 from speechgate.engines.stt.parakeet.engine import Parakeet
-from speechgate.engines.stt.parakeet.features import features
 from speechgate.engines.stt.parakeet.files import prepare
 
 WIDTH, LAYERS, HEADS = 1024, 24, 8
@@ -86,15 +86,24 @@ def check(
     with torch.inference_mode():
         worst = max(_error(model, clip, each) for clip, [each] in zip(clips, found, strict=False))
         print(f"Its log-probabilities are within {worst:.4f} of float32's, one clip at a time")
-        _time_transformers(model.to(getattr(torch, precision)), clips, clients, ours)
+        time_transformers(model.to(getattr(torch, precision)), clips, clients, ours)
     return worst <= _TOLERANCE[precision]
+
+
+def _spectrogram(clip: Utterance) -> torch.Tensor:
+    """What transformers' extractor gives, which cannot be used because it needs librosa."""
+    x = torch.from_numpy(clip.samples)
+    x, window = torch.cat([x[:1], x[1:] - 0.97 * x[:-1]]), torch.hann_window(400, periodic=False)
+    spectra = torch.stft(x, 512, HOP, 400, window, pad_mode="constant", return_complex=True)
+    mel = (torch.from_numpy(filters(_MEL_BINS, 512)) @ spectra.abs() ** 2 + 2**-24).log().T[:-1]
+    return (mel - mel.mean(0)) / (mel.std(0) + 1e-5)
 
 
 def _error(model: transformers.PreTrainedModel, clip: Utterance, ours: Hypothesis) -> float:
     """The largest difference between our tokens' log-probabilities and the model's best ones."""
     tokens = [token for word in ours.words for token in word.tokens]
     frames = [round(word.start / FRAME_SECONDS) for word in ours.words]
-    mel = torch.from_numpy(features(clip.samples, _MEL_BINS))[None].to(model.device)
+    mel = _spectrogram(clip)[None].to(model.device)
     ids = torch.tensor([[_TOKENS, *(token.id for token in tokens[:-1])]], device=model.device)
     audio = model.get_audio_features(mel).pooler_output[0, frames]
     logprobs = model.joint(model.decoder(ids)[0], audio)[:, : _TOKENS + 1].log_softmax(1).cpu()
@@ -102,11 +111,11 @@ def _error(model: transformers.PreTrainedModel, clip: Utterance, ours: Hypothesi
     return float((expected - torch.tensor([token.logprob for token in tokens])).abs().max())
 
 
-def _time_transformers(
+def time_transformers(
     model: transformers.PreTrainedModel, clips: Sequence[Utterance], clients: int, ours: float
 ) -> None:
-    """Its features are made beforehand, since its own extractor needs librosa."""
-    mels = [torch.from_numpy(features(clip.samples, _MEL_BINS)) for clip in clips]
+    """Its spectrograms are made beforehand, and are not timed."""
+    mels = [_spectrogram(clip) for clip in clips]
 
     def generate(batch: Sequence[torch.Tensor]) -> None:
         padded = torch.nn.utils.rnn.pad_sequence(list(batch), batch_first=True)

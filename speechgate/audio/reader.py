@@ -1,40 +1,130 @@
-"""Finds the windows of speech in one track of a recording, on each of its channels."""
+"""Reads a file's windows of speech in a worker process, in short, bounded steps."""
 
 import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
+import onnx.parser  # noqa: F401 - workers are forked with what this module has imported
+import onnxruntime  # noqa: F401
 
-from speechgate.audio import SPEECH_RATE
-from speechgate.audio.recording import Decoded
+from speechgate.audio import SPEECH_RATE, AudioError, Floats, channels
+from speechgate.audio.decode import decode, decode_mono
+from speechgate.audio.demux import scan_duration
+from speechgate.audio.recording import Recording, check_length, in_worker
+from speechgate.audio.tracks import TrackChoice
 from speechgate.audio.windows import Chunking, Window, Windower
+
+_STEP_SECONDS = 60
+_MONO = (
+    "is mono, and with no speaker model this server tells speakers apart only by channel. "
+    "Run `speechgate pull` while online and restart it, or start it with --speakers MODEL. "
+    "Or send a recording with one speaker on each channel."
+)
+
+
+class _Progress(NamedTuple):
+    windows: list[Window]
+    seconds: float
+    position: float
+    choice: TrackChoice
+    """The worker's copy, which has seen the file's tracks."""
 
 
 class WindowReader:
-    def __init__(self, chunking: Chunking, longest_window: float) -> None:
-        self._chunking, self._longest_window = chunking, longest_window
-        self._windowers: list[Windower] = []
-        self._samples, self.finished = 0, False
+    def __init__(
+        self,
+        recording: Recording,
+        max_seconds: float,
+        longest_window: float,
+        languages: Sequence[str] = (),
+    ) -> None:
+        """A track that is tagged with one of `languages` is read first."""
+        self._recording, self._limits = recording, (max_seconds, longest_window)
+        self._choice = TrackChoice(recording.track, languages)
+        self._start()
 
     @property
-    def seconds(self) -> float:
-        return self._samples / SPEECH_RATE
+    def has_next_track(self) -> bool:
+        return self._choice.has_next
+
+    def next_track(self) -> None:
+        """Start again on the next likeliest track."""
+        self._choice.advance()
+        self._start()
+
+    def _start(self) -> None:
+        self.seconds = self.position = 0.0
+        """No window still to come starts before `position`."""
+        source = self._recording
+        options = source.raw, self._choice, source.by_channel, source.chunking
+        self._steps = in_worker(_steps, source.file, *options, *self._limits)
 
     @property
-    def position(self) -> float:
-        """No window still to come starts before this time."""
-        return math.inf if self.finished else min((w.position for w in self._windowers), default=0)
+    def finished(self) -> bool:
+        return self.position == math.inf
 
-    def read(self, decoded: Decoded) -> list[Window]:
-        """The windows that end in this part of the track."""
-        windows: list[Window] = []
-        for signals in decoded.blocks:
-            self._samples += len(signals[0])
-            self._windowers = self._windowers or [
-                Windower(self._chunking, self._longest_window, at) for at in range(len(signals))
-            ]
-            for windower, signal in zip(self._windowers, signals, strict=True):
-                windows += windower.feed(signal)
-        if decoded.is_last:
-            self.finished, nothing = True, np.zeros(0, np.float32)
-            windows += [last for each in self._windowers for last in each.feed(nothing, True)]
+    def read(self) -> list[Window]:
+        """The windows that end in the next stretch of the file."""
+        windows, self.seconds, self.position, self._choice = next(self._steps)
+        if self.finished:
+            self._steps.close()
         return windows
+
+
+def _steps(
+    file: BinaryIO,
+    raw: str | None,
+    choice: TrackChoice,
+    by_channel: bool,
+    chunking: Chunking,
+    max_seconds: float,
+    longest_window: float,
+) -> Iterator[_Progress]:
+    source = file, raw, choice
+    blocks = _separated(decode(*source)) if by_channel else ([b] for b in decode_mono(*source))
+    scan, samples, began = scan_duration(*source), 0, 0
+    windowers: list[Windower] = []
+
+    def feed(signals: list[Floats], last: bool = False) -> list[Window]:
+        pairs = zip(windowers, signals, strict=True)
+        return [window for windower, signal in pairs for window in windower.feed(signal, last)]
+
+    # A second thread finds the speech in one block while this one decodes the next.
+    with ThreadPoolExecutor(1) as second:
+        fed = []
+        for signals in blocks:
+            samples += len(signals[0])
+            check_length(samples / SPEECH_RATE, max_seconds)
+            if not windowers:
+                windowers += [Windower(chunking, longest_window, at) for at in range(len(signals))]
+            fed.append(second.submit(feed, signals))
+            if (samples - began) * len(signals) >= _STEP_SECONDS * SPEECH_RATE:
+                windows = [window for each in fed for window in each.result()]
+                for ahead in scan:  # a small file may hold days of audio, so check its length early
+                    check_length(ahead - 1, max_seconds)  # packets' times are not exact
+                    yield _Progress([], samples / SPEECH_RATE, 0, choice)
+                position = min(each.position for each in windowers)
+                yield _Progress(windows, samples / SPEECH_RATE, position, choice)
+                fed, began = [], samples
+        fed.append(second.submit(feed, [np.zeros(0, np.float32)] * len(windowers), last=True))
+        windows = [window for each in fed for window in each.result()]
+    yield _Progress(windows, samples / SPEECH_RATE, math.inf, choice)
+
+
+def _separated(blocks: Iterator[Floats]) -> Iterator[list[Floats]]:
+    """Each channel, or silence for one that only repeats another."""
+    count, copied, distinct = 0, False, False
+    for block in blocks:
+        if block.shape[1] == 1:
+            raise AudioError(_MONO)
+        if (count := count or block.shape[1]) != block.shape[1]:
+            raise AudioError("changes its number of channels, so they cannot be speakers.")
+        repeats, loudness = channels.copies(block), block.std(axis=0)
+        if loudness.max() > 1e-3:
+            same = repeats.sum() == count - 1 and loudness.min() > loudness.max() / 2
+            copied, distinct = copied or same, distinct or not same
+        yield list((block * ~repeats).T)
+    if copied and not distinct:
+        raise AudioError(f"has the same sound on every channel, so it {_MONO}")

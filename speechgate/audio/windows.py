@@ -84,9 +84,10 @@ class Window:
 
     def stretches(self) -> list["Window"]:
         """Split in the middle of each pause, longest first, while each part has enough speech."""
-        spoken = np.flatnonzero(self.speech >= WEAK_SPEECH_RATIO * Chunking.threshold)
-        pauses, cuts = np.diff(spoken) - 1, [0, len(spoken)]
-        for at in np.argsort(-pauses, kind="stable")[: (pauses >= frames(_STRETCH_PAUSE)).sum()]:
+        [spoken] = (self.speech >= WEAK_SPEECH_RATIO * Chunking.threshold).nonzero()
+        pauses, cuts = spoken[1:] - spoken[:-1] - 1, [0, len(spoken)]
+        long = (pauses >= frames(_STRETCH_PAUSE)).nonzero()[0].tolist()
+        for at in sorted(long, key=lambda at: -pauses[at]):
             if min(abs(at + 1 - cut) for cut in cuts) >= frames(_STRETCH_SPEECH):
                 cuts.append(at + 1)
         edges = [int(spoken[at - 1] + spoken[at] + 1) // 2 for at in sorted(cuts[2:])]

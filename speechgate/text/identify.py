@@ -1,8 +1,11 @@
 """Tells which language a text is written in."""
 
+import copy
 from collections.abc import Collection
 from functools import cache
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from speechgate.text.languages import language_code
 
@@ -28,11 +31,6 @@ def identifiable() -> frozenset[str | None]:
     return frozenset(_codes().values())
 
 
-def _probabilities(text: str) -> dict[str | None, float]:
-    codes = _codes()
-    return {codes[label]: probability for label, probability in _identifier().rank(text)}
-
-
 def identify(text: str, candidates: Collection[str]) -> dict[str, float]:
     """Each candidate's probability, given that the text is in one of them.
 
@@ -40,7 +38,29 @@ def identify(text: str, candidates: Collection[str]) -> dict[str, float]:
     """
     if len(candidates) == 1:
         return dict.fromkeys(candidates, 1.0)
-    found = _probabilities(text[:_MAX_CHARACTERS])
+    codes = _codes()
+    found = {codes[label]: p for label, p in _identifier().rank(text[:_MAX_CHARACTERS])}
     kept = {code: found.get(code, 0.0) + 1e-30 for code in candidates}
     total = sum(kept.values())
     return {code: probability / total for code, probability in kept.items()}
+
+
+def identify_among(text: str, languages: tuple[str, ...]) -> dict[str, float]:
+    """`identify` for a set that never changes, such as a model's, so that only those are scored."""
+    if len(languages) == 1 or not (narrowed := _narrowed(languages)):
+        return identify(text, languages)
+    codes, found = _codes(), dict.fromkeys(languages, 1e-30)
+    for label, probability in narrowed.rank(text[:_MAX_CHARACTERS]):
+        found[cast(str, codes[label])] += probability
+    return found
+
+
+@cache
+def _narrowed(languages: tuple[str, ...]) -> Any:
+    """The identifier for just these languages, or None if it has none of them."""
+    if not (labels := [label for label, code in _codes().items() if code in languages]):
+        return None
+    narrowed = copy.copy(_identifier())
+    narrowed.set_languages(labels)
+    narrowed.nb_ptc = np.ascontiguousarray(narrowed.nb_ptc, np.float32)  # it is stored in float16
+    return narrowed

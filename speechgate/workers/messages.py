@@ -21,7 +21,7 @@ class SharedFile(NamedTuple):
     """Stands for a file among the arguments."""
 
     size: int
-    head: bytes
+    head: Any
     """The file's first bytes, which for a short clip are all of them."""
 
 

@@ -12,6 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pickle import PickleBuffer
 from typing import Any, BinaryIO, TypeVar
 
 from speechgate.workers import process
@@ -126,10 +127,10 @@ def _started(module: str, start: Start) -> _Worker:
             return worker
 
 
-def _read(file: BinaryIO | None, wanted: Read) -> bytes:
+def _read(file: BinaryIO | None, wanted: Read) -> PickleBuffer:
     assert file
     try:
         file.seek(wanted.offset)
-        return file.read(wanted.size)
+        return PickleBuffer(file.read(wanted.size))
     except ValueError:  # the file is closed, because the request was cancelled
-        return b""
+        return PickleBuffer(b"")

@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 from speechgate.workers.messages import Read, SharedFile, receive, send
+from speechgate.workers.priority import never_preempt
 
 READ_BYTES = 2**20
 _MAX_CPU_SECONDS = 60
@@ -53,7 +54,7 @@ def _work(connection: socket.socket) -> None:
     def opened(argument: Any) -> Any:
         if not isinstance(argument, SharedFile):
             return argument
-        return io.BufferedReader(_RemoteFile(connection, argument), READ_BYTES // 4)
+        return io.BufferedReader(_RemoteFile(connection, argument), READ_BYTES)
 
     items: Iterator[Any] = iter(())
     while True:
@@ -82,6 +83,7 @@ def _main() -> None:
         signal.signal(stop, signal.SIG_IGN)  # a server that drains still needs its workers
     signal.signal(signal.SIGCHLD, _reap)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold a caller's data
+    never_preempt()
     server = socket.socket(fileno=0)
     while (request := socket.recv_fds(server, 1024, 1))[1]:
         module, [descriptor], *_ = request

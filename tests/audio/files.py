@@ -9,8 +9,7 @@ import soundfile
 
 from speechgate.audio.decode import decode_mono
 from speechgate.audio.reader import WindowReader
-from speechgate.audio.recording import Decoder, Recording
-from speechgate.audio.windows import Chunking
+from speechgate.audio.recording import Recording
 
 _FRAGMENTS = {"movflags": "frag_keyframe+empty_moov", "frag_duration": "300000"}
 KINDS = {
@@ -65,10 +64,9 @@ def by_libsndfile(samples, format, rate=16_000):
 
 def read_whole(file, max_seconds=3600):
     """The file's windows of speech, and its length."""
-    decoder, reader = Decoder(Recording(file), max_seconds), WindowReader(Chunking(), 28)
-    windows = []
+    reader, windows = WindowReader(Recording(file), max_seconds, 28), []
     while not reader.finished:
-        windows += reader.read(decoder.read())
+        windows += reader.read()
     return windows, reader.seconds
 
 

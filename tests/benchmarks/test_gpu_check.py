@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import jiwer
 import pytest
@@ -15,6 +16,7 @@ from benchmarks.gpu_check.workload import Utterance, word_error_rate
 from speechgate.engines.runtime import cuda
 from speechgate.engines.runtime.devices import Device
 from tests.support.helpers import SENTENCE, samples_of, silence, wav
+from tests.support.server import wait_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,6 +64,7 @@ def test_it_runs_on_generated_weights_without_the_servers_packages_or_a_network(
     env = {"HF_HUB_OFFLINE": "1"}
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    assert "The server is NOT CHECKED" in result.stdout
     for line in ("of 12 clips are within", "transformers, batches", "CTranslate2 is not installed"):
         assert line in result.stdout
     assert "Its log-probabilities are within 0.00" in result.stdout.partition("Parakeet: ")[2]
@@ -78,6 +81,40 @@ def test_with_a_checkpoint_and_recordings_it_reports_word_error_rates(
     rates = [float(each) for each in re.findall(r"WER ([\d.]+)", capsys.readouterr().out)]
     assert len(rates) == 3
     assert all(18 < rate < 40 for rate in rates)
+
+
+@pytest.mark.slow
+def test_it_loads_every_task_over_http_beside_transformers(tmp_path, capsys, monkeypatch):
+    from benchmarks.gpu_check import server
+
+    for name, size in {"SENTENCES_PER_CLIP": 2, "CLIPS_PER_CLIENT": 1, "LONG_SECONDS": 10}.items():
+        monkeypatch.setattr(server, name, size)
+    assert server.check(tmp_path, Device(2), 2, "--stt=openai/whisper-base", "--speakers=none")
+    printed = capsys.readouterr().out
+    for line in (
+        "Speech: ",
+        "2 clients: ",
+        "long file: ",
+        "Embeddings: ",
+        "Rerank: ",
+        "speechgate has",
+    ):
+        assert line in printed
+
+
+@pytest.mark.slow
+def test_it_reads_how_busy_the_card_was(tmp_path, monkeypatch):
+    from benchmarks.gpu_check import server
+
+    (smi := tmp_path / "nvidia-smi").write_text(
+        f'#!/bin/sh\nprintf "40\\n[N/A]\\n60\\n"; echo "$1" > {tmp_path}/card; exec sleep 60'
+    )
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: SimpleNamespace(uuid="ab"))
+    with server.utilization(Device(2, cuda.Gpu("Fake 100", 0, []))) as busy:
+        wait_for(lambda: (tmp_path / "card").is_file() and (tmp_path / "card").read_text())
+    assert (busy, (tmp_path / "card").read_text()) == ([40, 60], "--id=GPU-ab\n")
 
 
 @pytest.fixture

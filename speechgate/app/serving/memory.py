@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
-_GC_TIME_SHARE = 0.005
+_GC_TIME_SHARE = 0.002
 """The share of time spent on collections, which block the event loop and grow with the load."""
 _TRIM_SECONDS = 20
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

@@ -53,7 +53,7 @@ class Aging:
         return min([each for each in ready if self._owed[each] >= _AGING_THRESHOLD] or ready)
 
     def charge(self, served: Priority, seconds: float, waiting: Collection[Priority]) -> None:
-        for priority in Priority:
+        for priority in self._owed:
             if priority == served:
                 contested = any(other < served for other in waiting)
                 self._owed[priority] = self._owed[priority] - seconds if contested else 0.0

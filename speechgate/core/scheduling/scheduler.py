@@ -24,6 +24,7 @@ from speechgate.core.errors import UnavailableError
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.policy import Policy
 from speechgate.core.scheduling.task import Batch, Task
+from speechgate.workers.priority import never_preempt
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Scheduler:
         self.fatal: str | None = None
         """The error that has made the device unusable."""
         self._on_batch, self._clock, self._cpu = on_batch, clock, cpu or self
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="engine")
+        self._pool = ThreadPoolExecutor(threads, "engine", never_preempt)
         self._policy = Policy(threads)
         self._tasks: dict[asyncio.Future[Any], Task] = {}
         """The unfinished tasks that were submitted here, even if their next step is on the CPU."""

@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
-import numpy as np
 import regex
 
-from speechgate.audio.decode import decode_mono
-from speechgate.audio.vad import FRAME, VoiceDetector
+from speechgate.audio.recording import Recording
 from speechgate.audio.windows import Window
 
 TEXT = "The small boat left the island before dark."
 
 
 def window() -> Window:
+    """It is read as an upload is, which also starts a worker for the first request."""
+    from speechgate.audio.reader import WindowReader
+
     with Path(__file__).with_suffix(".opus").open("rb") as file:
-        samples = np.concatenate([*decode_mono(file)])
-    samples = samples[: len(samples) // FRAME * FRAME]
-    return Window(0, samples, VoiceDetector()(samples))
+        [found] = WindowReader(Recording(file), max_seconds=10, longest_window=10).read()
+    return found
 
 
 def matches(text: str) -> bool:

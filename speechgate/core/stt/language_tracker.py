@@ -5,9 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from speechgate.audio.windows import Window, frames
-from speechgate.core.stt import checks
+from speechgate.core.stt.checks import Excerpt, Reading
 from speechgate.core.stt.languages import becomes_known, is_decisive, likeliest
-from speechgate.core.stt.recognizer import Hypothesis
 
 DETECTION_SECONDS = 4.5
 """How much of a stretch is used to detect its language."""
@@ -37,7 +36,7 @@ class LanguageTracker:
         self._candidates, self._known, self._detect = candidates, known, detect
 
     async def runs(
-        self, window: Window, reading: Hypothesis, by_sound: bool, earlier: Earlier
+        self, window: Window, reading: Reading, by_sound: bool, earlier: Earlier
     ) -> list[Run]:
         """`by_sound` says that the reading's language was detected, and not told from its text."""
         heard: dict[str, Mapping[str, float]] = {}  # the best evidence for each language here
@@ -52,14 +51,14 @@ class LanguageTracker:
 
         stretches, languages = window.stretches(), {}
         if by_sound:
-            probabilities = reading.languages or {reading.language: 1.0}
+            probabilities = reading.hypothesis.languages or {reading.hypothesis.language: 1.0}
             language = await decide(probabilities, window.seconds)
             if len(stretches) == 1 or probabilities[language] >= _CERTAIN_PROBABILITY:
                 return [Run(window, language, probabilities)]
         # The longest stretch is the best evidence, so the others are judged in its light.
         for stretch in sorted(stretches, key=lambda each: -each.seconds):
-            written = None if by_sound else checks.excerpt(reading, stretch)
-            probabilities = await self._evidence(stretch, written, self._known.union(heard))
+            excerpt = None if by_sound else reading.excerpt(stretch)
+            probabilities = await self._evidence(stretch, excerpt, self._known.union(heard))
             languages[stretch.start] = await decide(probabilities, stretch.seconds)
         joined = window.joined(stretches, lambda stretch: languages[stretch.start])
         return [Run(part, language, heard[language]) for part, language in joined]
@@ -70,15 +69,14 @@ class LanguageTracker:
             self._known.add(run.language)
 
     async def _evidence(
-        self, stretch: Window, written: Hypothesis | None, heard: Collection[str]
+        self, stretch: Window, excerpt: Excerpt | None, heard: Collection[str]
     ) -> Mapping[str, float]:
         """The probability of each language, from the stretch's text if that is enough."""
-        if written and (
-            by_text := checks.languages_by_text(written, stretch, self._candidates, heard)
-        ):
+        if excerpt and (by_text := excerpt.languages(self._candidates, heard)):
             return by_text
         if not self._detect:
-            return {code: written.languages[code] if written else 0 for code in self._candidates}
+            by_text = {**excerpt.written.languages} if excerpt else {}
+            return {code: by_text.get(code, 0) for code in self._candidates}
         first = max(0, int((stretch.speech >= 0.5).argmax()) - frames(0.25))
         by_sound = await self._detect(stretch.part(first, first + frames(DETECTION_SECONDS)))
-        return checks.combined(by_sound, written, stretch) if written else by_sound
+        return excerpt.combined(by_sound) if excerpt else by_sound

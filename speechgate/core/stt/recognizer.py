@@ -2,7 +2,7 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from speechgate.audio.windows import Window
 from speechgate.core.engine import Model
 from speechgate.core.errors import WrongAnswerError
 from speechgate.core.stt import known_clip
-from speechgate.text.identify import identify
+from speechgate.text.identify import identify_among
 from speechgate.text.words import Word, join
 
 LOOP_RATIO = 2.4
@@ -78,15 +78,16 @@ class Hypothesis:
     """The name of the model that wrote the text. The pipeline fills it in."""
 
     @classmethod
-    def from_words(cls, words: Sequence[Word], window: Window, languages: Sequence[str]) -> Self:
+    def from_words(
+        cls, words: Sequence[Word], window: Window, languages: Collection[str], model: str = ""
+    ) -> Self:
         """The hypothesis of one or more words, in the one of `languages` that they read as."""
         text, logprobs = join(words), [token.logprob for word in words for token in word.tokens]
         confidence = Confidence(sum(logprobs) / len(logprobs), 0.0, compression_ratio(text))
-        found = identify(text, languages)
+        found = identify_among(text, tuple(languages))
         language = max(found, key=found.__getitem__)
-        return cls(
-            text, language, window.start, window.end, words, confidence, found, len(logprobs)
-        )
+        times = window.start, window.end
+        return cls(text, language, *times, words, confidence, found, len(logprobs), model)
 
 
 class Recognizer(Model[Any, list[Hypothesis]]):

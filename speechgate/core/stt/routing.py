@@ -64,10 +64,10 @@ class Router:
             hypotheses = await self._run(reader, window)
         results = []
         for each in hypotheses:
-            part = window.between(each.start, each.end)
-            runs = await self._tracker.runs(part, each, reader.engine.detects_language, earlier)
+            part, reading = window.between(each.start, each.end), checks.Reading(each)
+            runs = await self._tracker.runs(part, reading, reader.engine.detects_language, earlier)
             for run in runs:
-                first = each if len(runs) == 1 else None
+                first = reading if len(runs) == 1 else None
                 if found := await self._in_language(run.window, run.language, first, only):
                     results += [replace(one, languages=run.probabilities) for one in found]
                     self._tracker.note(run)
@@ -111,7 +111,7 @@ class Router:
         self,
         window: Window,
         language: str,
-        first: Hypothesis | None = None,
+        first: checks.Reading | None = None,
         only: _Model | None = None,
     ) -> list[Hypothesis]:
         """The window's text, given its language.
@@ -119,35 +119,37 @@ class Router:
         `first` is a reading of it that may be enough, and `only` is the model to use in any case.
         """
         model = only or self._model_for([language])
-        reads_alike = first and (first.language == language or not model.engine.detects_language)
-        if first and reads_alike and first.model == model.name:
-            hypotheses = [first]
-        else:
-            hypotheses = await self._run(model, window, language)
-        if model.engine.detects_language:
+        by_sound, found = model.engine.detects_language, first and first.hypothesis
+        if first and found and found.model == model.name:
+            if not by_sound:
+                return await self._mended(window, first, language)
+            if found.language == language:
+                return [found]
+        hypotheses = await self._run(model, window, language)
+        if by_sound:
             return hypotheses
         if not hypotheses:
             return await self._run(self._fallback, window, language) if self._fallback else []
-        return await self._mended(window, hypotheses[0], language)
+        return await self._mended(window, checks.Reading(hypotheses[0]), language)
 
     async def _mended(
-        self, window: Window, hypothesis: Hypothesis, language: str
+        self, window: Window, reading: checks.Reading, language: str
     ) -> list[Hypothesis]:
-        """The hypothesis, with the fallback's words for the stretches that it got wrong."""
+        """The reading, with the fallback's words for the stretches that it got wrong."""
         allowed, results = self._options.languages, []
 
         def is_sound(stretch: Window) -> bool:
-            written = checks.excerpt(hypothesis, stretch)
-            return bool(written and checks.is_sound(written, stretch, language, allowed))
+            excerpt = reading.excerpt(stretch)
+            return bool(excerpt and excerpt.is_sound(language, allowed))
 
         for run, sound in window.joined(window.stretches(), is_sound):
-            written = checks.excerpt(hypothesis, run)
+            excerpt = reading.excerpt(run)
             if self._fallback and not sound:
                 results += (found := await self._run(self._fallback, run, language))
-                if found or not (written and checks.is_confident(written)):
+                if found or not (excerpt and excerpt.is_confident):
                     continue
-            if written:
-                is_plain = checks.is_plainly_in(written, allowed)
+            if excerpt:
+                written, is_plain = excerpt.written, excerpt.is_plainly_in(allowed)
                 results.append(written if is_plain else replace(written, language=language))
         return results
 

@@ -4,12 +4,10 @@ import asyncio
 import math
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from functools import partial
-from typing import Any
 
 from speechgate.audio import AudioError
 from speechgate.audio.reader import WindowReader
-from speechgate.audio.recording import Decoded, Decoder, Recording
+from speechgate.audio.recording import Recording
 from speechgate.audio.windows import Window
 from speechgate.core.concurrency import cancel_all
 from speechgate.core.errors import InvalidRequestError
@@ -36,7 +34,7 @@ class Transcription:
     def __init__(
         self,
         model: LoadedModel[Recognizer],
-        run_on_cpu: RunOnCpu[Any],
+        run_on_cpu: RunOnCpu[list[Window]],
         record: Record,
         recording: Recording,
         options: RecognitionOptions,
@@ -51,10 +49,7 @@ class Transcription:
         languages, expected = self._options.languages, tuple(expected_languages(model))
         wanted = languages if len(languages) == 1 or languages != expected else ()
         longest = min(each.engine.longest_window for each in (model, model.fallback or model))
-        self._decoder = Decoder(recording, max_seconds, wanted)
-        self._decoding: asyncio.Future[Decoded] | None = None
-        self._new_reader = partial(WindowReader, recording.chunking, longest)
-        self._reader = self._new_reader()
+        self._reader = WindowReader(recording, max_seconds, longest, wanted)
         self._by_channel, self._name = recording.by_channel, recording.name
         # A window moves through these three queues in order.
         self._unsent: deque[Window] = deque()
@@ -79,7 +74,7 @@ class Transcription:
         seconds = 0.0
         while seconds < _MAX_DETECTION_SECONDS:
             if not self._unsent:
-                if self._reader.finished and (votes or not self._decoder.has_next_track):
+                if self._reader.finished and (votes or not self._reader.has_next_track):
                     break
                 await self._read()
                 continue
@@ -118,7 +113,6 @@ class Transcription:
                 yield segment
         finally:
             cancel_all(future for _, future in self._pending)
-            cancel_all(filter(None, [self._decoding]))
 
     def _complete_until(self) -> float:
         """The time up to which the transcript is complete on every channel."""
@@ -146,7 +140,7 @@ class Transcription:
                 window, future = pending.popleft()
                 self._recognized.append((window, await future))
                 return True
-            if self._reader.finished and (self._has_text or not self._decoder.has_next_track):
+            if self._reader.finished and (self._has_text or not self._reader.has_next_track):
                 return False
             await self._read()
 
@@ -165,26 +159,16 @@ class Transcription:
         """Read on. Reading past the end of a track starts the next, for a track with no words."""
         try:
             if self._reader.finished:
-                self._decoder.next_track()
-                self._reader = self._new_reader()
+                self._reader.next_track()
                 self.on_next_track()
-            decoded = await (self._decoding or self._decode())
+            windows = await self._run_on_cpu(self._reader.read, self._record)
         except AudioError as error:
             raise InvalidRequestError(f"'{self._name}' {error}", param=self._name) from error
-        # One core decodes the next part while another finds the speech in this one.
-        self._decoding = None if decoded.is_last else self._decode()
-        windows = await self._run_on_cpu(partial(self._reader.read, decoded), self._record)
         self._record.audio_seconds = self._reader.seconds
         self._unsent += windows
         if self.on_window:
             for window in windows:
                 await self.on_window(window)
-
-    def _decode(self) -> asyncio.Future[Decoded]:
-        future = self._run_on_cpu(self._decoder.read, self._record)
-        # A caller that wants only the language stops early, and never takes this part's error.
-        future.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return future
 
     def _submit(self, window: Window) -> asyncio.Future[list[Hypothesis]]:
         earlier = self._pending[-1][1] if self._pending else None

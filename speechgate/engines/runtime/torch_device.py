@@ -40,14 +40,6 @@ def any_shape_attention() -> Any:
     )
 
 
-def wait_for_stream(device: Any) -> None:
-    """Wait for this thread's work on a GPU, so that its time and errors count towards its step."""
-    import torch
-
-    if device.type == "cuda":
-        torch.cuda.current_stream(device).synchronize()
-
-
 def empty_gpu_cache() -> None:
     """Return the GPU memory that torch keeps for reuse, so that other runtimes can have it."""
     if torch := sys.modules.get("torch"):

@@ -1,9 +1,9 @@
 """OpenAI's transcription and translation routes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 from fastapi import APIRouter, Depends, Request, Response
 
@@ -24,6 +24,9 @@ from speechgate.routers.transcription.form import TranscriptionForm, parse_form
 REPLIES = ok_response(schemas.Transcript, "text/plain", "text/vtt", EVENT_STREAM)
 router = APIRouter(tags=["Audio"], responses=REPLIES)
 
+T = TypeVar("T")
+
+_CLIP_SECONDS = 30
 _FORM = documented_form("file", TranscriptionForm)
 
 
@@ -63,8 +66,7 @@ async def respond(
         transcript = [segment async for segment in segments]
     if diarization:
         transcript = await diarization.finish(transcript)
-    # Rendering a transcript of several hours would block the event loop, so it runs on a thread.
-    return await asyncio.to_thread(formats.render, transcript, job.audio_seconds, form, translate)
+    return await _rendered(formats.render, transcript, job.audio_seconds, form, translate)
 
 
 async def events(
@@ -98,7 +100,7 @@ async def events(
     yield {
         "type": "transcript.text.done",
         "languages": languages(transcript),
-        **await asyncio.to_thread(formats.json_fields, transcript, seconds, form, translate),
+        **await _rendered(formats.json_fields, transcript, seconds, form, translate),
         "usage": {
             "type": "tokens",
             "input_tokens": input_tokens,
@@ -107,6 +109,15 @@ async def events(
             "total_tokens": input_tokens + job.token_count,
         },
     }
+
+
+async def _rendered(
+    render: Callable[..., T], transcript: list[Segment], seconds: float, *options: Any
+) -> T:
+    """Hours would block the event loop, and a clip takes less time than waking a thread."""
+    if seconds <= _CLIP_SECONDS:
+        return render(transcript, seconds, *options)
+    return await asyncio.to_thread(render, transcript, seconds, *options)
 
 
 async def _start(

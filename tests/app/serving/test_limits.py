@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from speechgate.audio.decode import AudioError
-from speechgate.audio.recording import Decoder, Recording
-from tests.audio.files import read_whole
+from speechgate.audio.reader import WindowReader
+from speechgate.audio.recording import Recording
 from tests.support.helpers import encode, error_of, silence
 from tests.support.rig import SPEECH, open_request, recorded, rigged
 from tests.support.server import wait_for
@@ -134,12 +134,16 @@ def repeated(container, codec, hours):
     ("container", "codec"), [("matroska", "flac"), ("ogg", "libopus"), ("mp3", "libmp3lame")]
 )
 def test_a_small_file_of_many_hours_is_refused_before_it_is_decoded(container, codec):
-    decoder = Decoder(Recording(repeated(container, codec, 1.1)), 3600)
+    reader = WindowReader(Recording(repeated(container, codec, 1.1)), 3600, 28)
     with pytest.raises(AudioError, match="max_audio_seconds"):
-        while True:
-            assert not decoder.read().blocks
+        while not reader.finished:
+            reader.read()
+    assert reader.seconds < 120
 
 
 def test_a_file_just_under_the_limit_is_read_whole():
     noise = np.random.default_rng(0).normal(0, 0.01, 16_000 * 130).astype(np.float32)
-    assert read_whole(io.BytesIO(encode(noise, "flac", "flac")), 130)[1] == 130
+    reader = WindowReader(Recording(io.BytesIO(encode(noise, "flac", "flac"))), 130, 28)
+    while not reader.finished:
+        reader.read()
+    assert reader.seconds == 130

@@ -2,14 +2,11 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
-from speechgate.audio import Floats
 from speechgate.audio.audible import Audible
 from speechgate.audio.mel import HOP
 from speechgate.audio.windows import blank_window
@@ -26,7 +23,7 @@ from speechgate.engines.stt.parakeet.keywords import Keywords
 from speechgate.engines.stt.parakeet.network import POSITION, Encoding, Network, Scores
 from speechgate.engines.stt.parakeet.onnx_network import OnnxNetwork
 from speechgate.engines.stt.parakeet.vocabulary import Emitted, read_pieces, timed_words
-from speechgate.text.identify import identify
+from speechgate.text.identify import identify_among
 from speechgate.text.languages import language_code
 
 _MAX_GPU_BATCH, _GPU_BYTES_PER_WINDOW = 128, 150e6
@@ -34,6 +31,7 @@ _MAX_ENCODER_BATCH = 32
 """In full windows. That is about 11,000 frames, and more would only make a step longer."""
 _LENGTH_STEP = 4
 """Clips share an encoder pass if their lengths round up to the same multiple of these seconds."""
+_WORDS_STEP = replace(CPU_STEP, capacity=8)
 _ROUGH_TEMPO = 1.25
 """A rough reading hears the speech this much faster, which saves a fifth of the encoder's work."""
 
@@ -80,7 +78,7 @@ class Parakeet(Recognizer):
             self.framework, self._batch = "torch", batch_size or 1
             self._network = TorchNetwork(files.folder, config, device, files.precision, self._batch)
         self.batch_size = self._batch * self.lanes
-        # On torch a step is a single call, so that it waits for the device only once.
+        # On torch a step advances only once, so that it reads from the device only once.
         self._step_seconds = STEP_SECONDS if files.onnx else 0
 
     def warm_up(self) -> None:
@@ -90,7 +88,7 @@ class Parakeet(Recognizer):
             self._batch, lambda size: self.run([self.start(clip) for _ in range(size)])
         )
         self.batch_size = self._batch * self.lanes
-        identify("", self.languages)
+        identify_among("", tuple(self.languages))
 
     def start(self, clip: Clip) -> ParakeetJob:
         samples, hop = clip.window.samples, round(HOP * (_ROUGH_TEMPO if clip.options.rough else 1))
@@ -99,23 +97,22 @@ class Parakeet(Recognizer):
 
     def plan(self, job: ParakeetJob) -> Step:
         if job.searched:
-            return CPU_STEP
+            return _WORDS_STEP
+        has_beams = bool(job.clip.options.keywords)
         if job.encoding.done:
-            kind = "beam search" if job.clip.options.keywords else "decode"
-            return Step(kind, capacity=self._batch, mixes_priorities=self._on_gpu)
+            return Step("decode", has_beams, capacity=self._batch, mixes_priorities=self._on_gpu)
         length = _LENGTH_STEP * math.ceil(job.clip.window.seconds / _LENGTH_STEP)
         each = self.longest_window if self._on_gpu else length
         capacity = min(self._batch, _MAX_ENCODER_BATCH) * each
-        return Step("encode", (length, job.encoding.hop), length, capacity, inputs=0)
+        return Step("encode", (length, job.encoding.hop, has_beams), length, capacity, inputs=0)
 
     def step(self, jobs: Sequence[ParakeetJob]) -> list[list[Hypothesis] | None]:
         if jobs[0].searched:
             return [self._hypotheses(job) for job in jobs]
-        advance = self._search_beams if jobs[0].clip.options.keywords else self._search_greedily
-        advance = advance if jobs[0].encoding.done else self._encode
         deadline, unfinished = time.monotonic() + self._step_seconds, list(jobs)
-        while (unfinished := advance(unfinished)) and time.monotonic() < deadline:
-            pass
+        while unfinished := self._advance(unfinished):
+            if time.monotonic() >= deadline:
+                break
         return [None] * len(jobs)
 
     def _hypotheses(self, job: ParakeetJob) -> list[Hypothesis]:
@@ -127,30 +124,36 @@ class Parakeet(Recognizer):
             words = [replace(w, start=a, end=b) for w, (a, b) in zip(words, spans, strict=True)]
         return [Hypothesis.from_words(words, job.clip.window, self.languages)] if words else []
 
-    def _encode(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
-        """Run the next part of the encoder, and return the jobs that are not yet fully encoded."""
-        self._network.encode([job.encoding for job in jobs])
-        return [job for job in jobs if not job.encoding.done]
+    def _advance(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
+        """Run the next part of the encoder, and once that is done some of the search.
 
-    def _search_greedily(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
-        """Run some decoder passes, and return the jobs that have not finished."""
+        Returns the jobs that have not finished.
+        """
+        if waiting := [job.encoding for job in jobs if not job.encoding.done]:
+            self._network.encode(waiting)
+        if all(job.encoding.done for job in jobs):
+            (self._search_beams if jobs[0].clip.options.keywords else self._search_greedily)(jobs)
+        return [job for job in jobs if not job.searched]
+
+    def _search_greedily(self, jobs: list[ParakeetJob]) -> None:
         found, cursors = self._network.greedy(
             [job.encoding.values for job in jobs], [job.cursor for job in jobs]
         )
         # No job changes until all are known to be finite, since a failed batch is run again.
-        found = [each[each[:, 2] < job.frames] for job, each in zip(jobs, found, strict=True)]
-        _require_finite(np.concatenate(found))
-        for job, passes, cursor in zip(jobs, found, cursors, strict=True):
+        rows = [
+            [row for row in passes.tolist() if row[2] < job.frames]
+            for job, passes in zip(jobs, found, strict=True)
+        ]
+        _require_finite(row[1] for passes in rows for row in passes)
+        for job, passes, cursor in zip(jobs, rows, cursors, strict=True):
             job.emitted += [
                 Emitted(int(token), logprob, int(frame), int(duration))
-                for token, logprob, frame, duration, _ in passes.tolist()
+                for token, logprob, frame, duration, _ in passes
                 if token != self._config.blank
             ]
-            job.cursor, job.searched = cursor, bool(passes[-1, -1] >= job.frames)
-        return [job for job in jobs if not job.searched]
+            job.cursor, job.searched = cursor, passes[-1][-1] >= job.frames
 
-    def _search_beams(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
-        """Run one decoder pass, and return the jobs that have not finished."""
+    def _search_beams(self, jobs: list[ParakeetJob]) -> None:
         for job in jobs:
             if not job.beam_search:
                 keywords, state = Keywords(job.clip.options.keywords), job.cursor[POSITION:]
@@ -169,9 +172,8 @@ class Parakeet(Recognizer):
                 job.paths = job.beam_search.send(own)
             except StopIteration as stop:
                 job.emitted, job.searched = [*stop.value], True
-        return [job for job in jobs if not job.searched]
 
 
-def _require_finite(values: Floats) -> None:
-    if not np.isfinite(values).all():
+def _require_finite(logprobs: Iterable[float]) -> None:
+    if not math.isfinite(sum(logprobs)):
         raise NotFiniteError("Parakeet")

@@ -12,11 +12,13 @@ from tqdm import tqdm
 
 from speechgate.audio import Floats
 from speechgate.engines.runtime.onnx_graph import Graph, int8_rows
+from speechgate.engines.stt.parakeet import features
 from speechgate.engines.stt.parakeet.config import MAX_FRAMES, Config
 from speechgate.engines.stt.parakeet.network import PASSES, POSITION
 from speechgate.engines.weights.checkpoint import Checkpoint
 
-SUBSAMPLER, DECODER, GREEDY = "subsampler.onnx", "decoder.onnx", "greedy.onnx"
+SPECTROGRAM, SUBSAMPLER = "spectrogram.onnx", "subsampler.onnx"
+DECODER, GREEDY = "decoder.onnx", "greedy.onnx"
 _FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types
 _BATCH_NORM_EPSILON = 1e-5
 
@@ -27,11 +29,33 @@ def layer_file(layer: int) -> str:
 
 def export(source: Path, target: Path) -> None:
     config, checkpoint = Config.read(source), Checkpoint(source, prefix="")
+    _spectrogram(Graph("spectrogram"), config.mel_bins).save(target / SPECTROGRAM)
     _subsampler(_Graph(checkpoint, config)).save(target / SUBSAMPLER)
     _decoder(_Graph(checkpoint, config)).save(target / DECODER)
     _greedy(Graph("greedy"), _Graph(checkpoint, config)).save(target / GREEDY)
     for layer in tqdm(range(config.layers), "Converting Parakeet", unit="layer"):
         _layer(_Graph(checkpoint, config), layer).save(target / layer_file(layer))
+
+
+def _spectrogram(graph: Graph, bins: int) -> Graph:
+    """`starts` has the first sample of each row, counted from half a row before the clip."""
+    op, constant, width = graph.op, graph.constant, features.WIDTH
+
+    def number(value: float) -> str:
+        return constant(np.float32(value))
+
+    x, starts = graph.input("x", np.float32, [None]), graph.input("starts", np.int64, [None, 1])
+    x = op("Sub", x, op("Mul", op("Pad", x, constant([1, -1])), number(features.PREEMPHASIS)))
+    x = op("Pad", x, constant([width // 2, width]))
+    x = op("Gather", x, op("Add", starts, constant(np.arange(width))))
+    x = op("MatMul", x, constant(features.fourier()))
+    x = op("MatMul", op("Mul", x, x), constant(features.mel_filters(bins)))
+    x = op("Log", op("Add", x, number(features.LOG_FLOOR)))
+    x = op("Sub", x, op("ReduceMean", x, constant([0])))
+    count = op("Sub", op("Cast", op("Shape", x, end=1), to=_FLOAT), number(1))
+    deviation = op("Sqrt", op("Div", op("ReduceSumSquare", x, constant([0])), count))
+    graph.output("y", op("Div", x, op("Add", deviation, number(features.MIN_DEVIATION))))
+    return graph
 
 
 def _subsampler(graph: "_Graph") -> "_Graph":

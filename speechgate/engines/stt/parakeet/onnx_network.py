@@ -9,9 +9,15 @@ import numpy as np
 from speechgate.audio import Floats
 from speechgate.engines.runtime.onnx_session import cpu_session
 from speechgate.engines.stt.parakeet.config import SUBSAMPLING, Config
-from speechgate.engines.stt.parakeet.features import features
+from speechgate.engines.stt.parakeet.features import row_count
 from speechgate.engines.stt.parakeet.network import Encoding, Scores, first_cursor
-from speechgate.engines.stt.parakeet.onnx_export import DECODER, GREEDY, SUBSAMPLER, layer_file
+from speechgate.engines.stt.parakeet.onnx_export import (
+    DECODER,
+    GREEDY,
+    SPECTROGRAM,
+    SUBSAMPLER,
+    layer_file,
+)
 
 _PIECE = 32 * SUBSAMPLING
 """The subsampler takes this many rows at a time. For a whole window it would need 100 MB."""
@@ -20,11 +26,12 @@ _PIECE = 32 * SUBSAMPLING
 class OnnxNetwork:
     def __init__(self, folder: Path, config: Config, threads: int, precision: str = "int8") -> None:
         load = partial(cpu_session, precision=precision)
-        files = SUBSAMPLER, *map(layer_file, range(config.layers))
-        self._subsampler, *self._layers = (load(folder / file, threads) for file in files)
+        files = SPECTROGRAM, SUBSAMPLER, *map(layer_file, range(config.layers))
+        sessions = (load(folder / file, threads) for file in files)
+        self._spectrogram, self._subsampler, *self._layers = sessions
         # A decoder pass is too short to repay waking a second thread.
         self._decoder, self._greedy = (load(folder / file, 1) for file in (DECODER, GREEDY))
-        self._mel_bins, self.start = config.mel_bins, first_cursor(config)
+        self.start = first_cursor(config)
 
     def encode(self, clips: Sequence[Encoding]) -> None:
         for clip in clips:
@@ -56,9 +63,12 @@ class OnnxNetwork:
         best = np.argpartition(-logprobs, range(candidates))[:, :candidates]
         return Scores(best, np.take_along_axis(logprobs, best, 1), durations, after)
 
+    def spectrogram(self, samples: Floats, hop: int) -> Floats:
+        starts = np.arange(0, hop * row_count(len(samples), hop), hop)[:, None]
+        return np.asarray(self._spectrogram.run(["y"], {"x": samples, "starts": starts})[0])
+
     def _subsample(self, clip: Encoding) -> Floats:
-        mel = features(clip.values, self._mel_bins, clip.hop)
-        pieces = []
+        mel, pieces = self.spectrogram(clip.values, clip.hop), []
         for start in range(0, len(mel), _PIECE):
             # A frame also depends on the rows of the frame before it, so pieces overlap by a frame.
             piece = mel[max(0, start - SUBSAMPLING) : start + _PIECE]

@@ -1,6 +1,7 @@
 """Parakeet's network on torch, batched. The encoder's layers are those of transformers.
 
-Samples go to the device and tokens come back. Each method waits for the device once, at its end.
+Samples go to the device and tokens come back. `greedy` and `decode` read from the device once, at
+their end, and `encode` never does.
 """
 
 from collections.abc import Sequence
@@ -13,10 +14,9 @@ from torch.nn import functional
 from transformers import ParakeetForTDT
 
 from speechgate.audio import Floats
-from speechgate.audio.mel import filters
 from speechgate.engines.runtime.cuda_graphs import CudaGraphs
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.runtime.torch_device import any_shape_attention, wait_for_stream
+from speechgate.engines.runtime.torch_device import any_shape_attention
 from speechgate.engines.stt.parakeet import features
 from speechgate.engines.stt.parakeet.config import MAX_FRAMES, Config
 from speechgate.engines.stt.parakeet.network import (
@@ -44,11 +44,8 @@ class TorchNetwork:
         model.joint.float()
         self.start = self._tensor(first_cursor(config))
         self._durations = self._tensor(np.array(config.durations, np.float32))
-        self._filters = self._tensor(filters(config.mel_bins, features.FFT_SIZE).T)
-        # The Fourier transform is a product of real matrices. cuFFT would make a plan for each
-        # shape, and torch compiles its complex arithmetic at run time.
-        basis = np.fft.rfft(np.diag(features.WINDOW.astype(float)), features.FFT_SIZE)
-        self._fourier = self._tensor(np.hstack([basis.real, basis.imag]).astype(np.float32))
+        self._fourier = self._tensor(features.fourier())
+        self._filters = self._tensor(features.mel_filters(config.mel_bins))
         self._graphs = self._capture(batch_size) if device.gpu else None
 
     def _capture(self, batch_size: int) -> CudaGraphs:
@@ -64,14 +61,13 @@ class TorchNetwork:
         with any_shape_attention():
             frames = self._model.get_audio_features(mel.to(self._dtype), mask).pooler_output
         frames = functional.pad(frames.float(), (0, 0, 0, MAX_FRAMES - frames.shape[1]))
-        wait_for_stream(self._device)
         for clip, own in zip(clips, frames.unbind(), strict=True):
             clip.values, clip.done = own, True
 
     def spectrogram(self, clips: Sequence[Floats], hop: int) -> tuple[Tensor, Tensor]:
-        """`features.features` for a batch, and which of its rows are not padding."""
+        """Each clip's spectrogram, and which of its rows are not padding."""
         sizes = np.array([(len(each), features.row_count(len(each), hop)) for each in clips])
-        rows, width = int(sizes[:, 1].max()), len(features.WINDOW)
+        rows, width = int(sizes[:, 1].max()), features.WIDTH
         rows += -rows % _GPU_ROW_STEP if self._graphs else 0
         padded = np.zeros((len(clips), (rows + 1) * hop), np.float32)
         for row, samples in zip(padded, clips, strict=True):
@@ -80,8 +76,7 @@ class TorchNetwork:
         places = torch.arange(x.shape[1], device=self._device)
         x = (x - features.PREEMPHASIS * functional.pad(x, (1, -1))) * (places < lengths)
         frames = functional.pad(x, (width // 2, width // 2)).unfold(1, width, hop)[:, :rows]
-        real, imaginary = (frames @ self._fourier).square().chunk(2, -1)
-        mel = ((real + imaginary) @ self._filters + features.LOG_FLOOR).log()
+        mel = ((frames @ self._fourier).square() @ self._filters + features.LOG_FLOOR).log()
         mask, counts = (places[:rows] < counts)[..., None], counts[..., None]
         mel = (mel - (mel * mask).sum(1, keepdim=True) / counts) * mask
         deviation = (mel.square().sum(1, keepdim=True) / (counts - 1)).sqrt()

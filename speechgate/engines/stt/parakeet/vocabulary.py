@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,30 +32,38 @@ def timed_words(
     pieces: Sequence[str], emitted: Sequence[Emitted], window: Window, tempo: float = 1
 ) -> list[Word]:
     """Times count from the start of the recording."""
-    runs: list[list[Emitted]] = []
+    runs: list[tuple[list[Token], list[Emitted], int]] = []
+    """Each word's tokens, those of them that have a sound, and its first frame."""
     for each in emitted:
-        if not runs or pieces[each.token].startswith(" "):
-            runs.append([])
-        runs[-1].append(each)
+        text, has_sound = _spelling(pieces[each.token])
+        if not runs or text.startswith(b" "):
+            runs.append(([], [], each.frame))
+        runs[-1][0].append(Token(each.token, text, each.logprob))
+        if has_sound:  # punctuation is left out of a word's times, as it may come after a pause
+            runs[-1][1].append(each)
+    start, seconds = window.start, window.seconds
 
     def time(frame: int) -> float:
-        return window.start + min(frame * FRAME_SECONDS * tempo, window.seconds)
+        return start + min(frame * FRAME_SECONDS * tempo, seconds)
 
     words: list[Word] = []
-    opening: list[Emitted] = []
-    for at, run in enumerate(runs, 1):
-        # Punctuation is left out of a word's times, because it may be emitted after a pause.
-        voiced = [each for each in run if any(map(str.isalnum, pieces[each.token]))]
+    opening: list[Token] = []
+    for at, (run, voiced, _) in enumerate(runs, 1):
         if not voiced and not words:
             opening += run
             continue
-        tokens = [Token(e.token, pieces[e.token].encode(), e.logprob) for e in (*opening, *run)]
-        text, opening = b"".join(token.text for token in tokens).decode(), []
+        tokens, opening = opening + run, []
+        spelt = b"".join([token.text for token in tokens]).decode()
         if voiced:
             end = voiced[-1].frame + max(1, voiced[-1].duration)
-            end = min(end, runs[at][0].frame) if at < len(runs) else end
-            words.append(Word(text, time(voiced[0].frame), time(end), tokens))
-        elif text.strip():  # a mark that follows a space, as in French, joins the word before it
+            end = min(end, runs[at][2]) if at < len(runs) else end
+            words.append(Word(spelt, time(voiced[0].frame), time(end), tokens))
+        elif spelt.strip():  # a mark that follows a space, as in French, joins the word before it
             last = words.pop()
-            words.append(Word(last.text + text, last.start, last.end, [*last.tokens, *tokens]))
+            words.append(Word(last.text + spelt, last.start, last.end, [*last.tokens, *tokens]))
     return words
+
+
+@cache
+def _spelling(piece: str) -> tuple[bytes, bool]:
+    return piece.encode(), any(map(str.isalnum, piece))

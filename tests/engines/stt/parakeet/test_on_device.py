@@ -10,11 +10,10 @@ import pytest
 from speechgate.engines.runtime import cuda
 from speechgate.engines.runtime.devices import GIB, Device
 from speechgate.engines.stt.parakeet.engine import Parakeet
-from speechgate.engines.stt.parakeet.features import features
 from speechgate.engines.stt.parakeet.files import prepare
 from tests.support.cuda_graphs import RecordedGraphs
 from tests.support.helpers import clip_of
-from tests.support.parakeet import BINS, make_stuck, write_checkpoint
+from tests.support.parakeet import make_stuck, write_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -88,17 +87,18 @@ def test_the_host_reads_at_most_once_in_each_step(folder):
     on_meta.step = counted_step
     with Answering():
         assert emitted(on_meta, CLIPS) == expected
-    assert steps.keys() == {("encode", 0), ("decode", 1), ("beam search", 1), ("cpu", 0)}
-    assert 10 * steps["decode", 1] < len(expected[5])
+    assert steps.keys() == {("encode", 1), ("decode", 1), ("cpu", 0)}
+    assert 5 * steps["decode", 1] < len(expected[5])
     assert (values, complex_results) == ([], [])
 
 
 @pytest.mark.parametrize("hop", [160, 200])
-def test_a_batchs_spectrogram_is_each_clips_own(folder, hop):
+def test_a_batchs_spectrogram_is_each_clips_own(folder, cache_home, hop):
+    alone = Parakeet(prepare(str(folder), Device(1), None, False), Device(1), 1, ())._network
     clips = [clip.window.samples for clip in CLIPS[2:6]]
     mel, mask = load(folder, Device(1))._network.spectrogram(clips, hop)
     for samples, rows, kept in zip(clips, mel, mask, strict=True):
-        np.testing.assert_allclose(rows[kept], features(samples, BINS, hop), atol=2e-3)
+        np.testing.assert_allclose(rows[kept], alone.spectrogram(samples, hop), atol=2e-3)
         assert not rows[~kept].any()
 
 

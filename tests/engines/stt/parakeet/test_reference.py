@@ -6,7 +6,6 @@ import pytest
 from speechgate.audio.mel import HOP
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.parakeet.engine import Parakeet
-from speechgate.engines.stt.parakeet.features import features
 from speechgate.engines.stt.parakeet.files import DEFAULT_MODEL, prepare
 from speechgate.engines.stt.parakeet.network import Encoding
 from speechgate.engines.stt.parakeet.onnx_network import OnnxNetwork
@@ -28,8 +27,6 @@ def test_the_int8_graphs_follow_a_checkpoint_with_biases(tmp_path, cache_home, s
 
     folder, samples = write_checkpoint(tmp_path / "parakeet"), np.tile(samples_of(spoken), 3)
     inputs = ParakeetFeatureExtractor(BINS)(samples, sampling_rate=16_000, return_tensors="pt")
-    clip = Encoding(samples, HOP)
-    assert features(samples, BINS) == pytest.approx(inputs.input_features[0, :-1].numpy(), abs=2e-3)
 
     files, tokens = prepare(str(folder), CPU, None, on_torch=False), [53, 4, 30, 7]
     with torch.inference_mode():
@@ -37,6 +34,8 @@ def test_the_int8_graphs_follow_a_checkpoint_with_biases(tmp_path, cache_home, s
             **inputs, decoder_input_ids=torch.tensor([tokens])
         )
     network = OnnxNetwork(files.onnx, files.config, CPU.threads)
+    mel, clip = network.spectrogram(samples, HOP), Encoding(samples, HOP)
+    assert mel == pytest.approx(inputs.input_features[0, :-1].numpy(), abs=2e-3)
     while not clip.done:
         network.encode([clip])
     expected = output.pooler_output[0, : len(clip.values)].numpy()

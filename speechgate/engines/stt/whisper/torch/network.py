@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.engines.runtime.cuda_graphs import CudaGraphs
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.runtime.torch_device import wait_for_stream
 from speechgate.engines.stt.whisper.files import WhisperFiles
 from speechgate.engines.stt.whisper.network import MAX_CANDIDATES, Feed, Scores
 from speechgate.engines.stt.whisper.torch.model import TorchWhisper
@@ -78,7 +77,9 @@ class TorchNetwork:
             slots.append(cache.slot)
         samples = torch.stack(self._tensors(*(cache.samples for cache in caches)))
         self._model.encode(samples, slots)
-        wait_for_stream(self._model.device)
+        # Wait for the GPU, so that the encoder's time and errors count towards this step.
+        if self._model.device.type == "cuda":
+            torch.cuda.current_stream(self._model.device).synchronize()
         for cache in caches:
             cache.encoded = True
 

@@ -65,10 +65,12 @@ def seconds_to_idle(server: Server, long: Sample, after_seconds: float, files: i
             caller = callers.enter_context(closing(HTTPConnection(url.host, url.port)))
             caller.request("POST", url.path, body, dict(request.headers))
         time.sleep(after_seconds)
-    hung_up, usage = time.perf_counter(), server.usage
+    hung_up = time.perf_counter()
     while True:
         waited = time.perf_counter() - hung_up
-        if usage.cpu_percent(0.2) < 10:
+        before = server.cpu_seconds()
+        time.sleep(0.2)
+        if server.cpu_seconds() - before < 0.02:
             return waited
 
 

@@ -27,6 +27,7 @@ from benchmarks.data import DOCS, read_clips, transcription_parser
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench.samples import Sample
+from speechgate.workers.pool import MAX_IDLE
 from tests.support.helpers import wer
 from tests.support.server import Server, serve
 
@@ -184,6 +185,11 @@ async def soak(server: Server, jobs: list[Job], seconds: float) -> tuple[Traffic
             return traffic, np.array(probes.result())
 
 
+def descriptors(server: Server) -> int:
+    """The server keeps a socket to each idle worker, and their number varies up to a limit."""
+    return server.usage.num_fds() - min(len(server.family) - 1, 1 + 2 * MAX_IDLE)
+
+
 def main() -> None:
     flags = transcription_parser(__doc__)
     flags.add_argument("--minutes", type=float, default=10)
@@ -197,11 +203,11 @@ def main() -> None:
             jobs = workload(clips, Path(folder))
             for job in jobs:
                 job.expected = server.http.post(job.path, **job.options).raise_for_status()
-            before = server.usage.num_fds()
+            before = descriptors(server)
             traffic, probes = asyncio.run(soak(server, jobs, 60 * args.minutes))
             time.sleep(3)
             active = server.http.get("/v1/requests").json()["active"]
-            after, left = server.usage.num_fds(), list(Path(spool).iterdir())
+            after, left = descriptors(server), list(Path(spool).iterdir())
             errors = server.log.count(" ERROR ")
 
     for (kind, result), count in sorted(traffic.tally.items()):

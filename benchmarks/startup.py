@@ -26,6 +26,7 @@ def main() -> None:
         post("/v1/rerank", json={"query": TEXT, "documents": [TEXT * 10] * 64}).raise_for_status()
         print(f"resident after every task has run: {server.usage.memory_info().rss / 1e6:.0f} MB")
         print(f"peak: {server.peak_bytes() / 1e6:.0f} MB")
+        print(f"and in its workers: {server.worker_bytes() / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

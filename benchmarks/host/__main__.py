@@ -43,14 +43,6 @@ def encoded(source: Sample, path: Path, codec: str, rate: int, layout: str) -> S
     return Sample(path, source.seconds, source.text)
 
 
-def family(server: Server) -> list[psutil.Process]:
-    return [server.usage, *server.usage.children(recursive=True)]
-
-
-def core_seconds(server: Server) -> float:
-    return sum(sum(each.cpu_times()[:4]) for each in family(server))
-
-
 def send(server: Server, samples: Sequence[Sample], clients: int) -> list[str]:
     def one(sample: Sample) -> str:
         with sample.path.open("rb") as file:
@@ -89,7 +81,7 @@ def beside(server: Server, work: Callable[[], object]) -> str:
             server.http.get("/health").raise_for_status()
             waits.append(time.perf_counter() - began)
             with suppress(psutil.NoSuchProcess):
-                sizes.append(sum(each.memory_info().rss for each in family(server)))
+                sizes.append(sum(each.memory_info().rss for each in server.family))
             time.sleep(0.02)
         running.result()
     p99 = statistics.quantiles(waits, n=100, method="inclusive")[-1]
@@ -115,11 +107,11 @@ def measure(
     while min(map(len, rounds.values())) < ROUNDS:
         for name, server in servers.items():
             tape = folder / f"{name}.tape"
-            recorded, cpu = tape.stat().st_size, core_seconds(server)
+            recorded, cpu = tape.stat().st_size, server.cpu_seconds()
             work = partial(send, server, samples * repeats, clients)
             wall, gil = watched(server, work, folder / f"{name}, {title}.profile")
             if tape.stat().st_size == recorded:  # otherwise a new batch shape ran a real network
-                rounds[name].append((wall, core_seconds(server) - cpu, gil))
+                rounds[name].append((wall, server.cpu_seconds() - cpu, gil))
     print(f"{title}, {clients} at once:")
     figures = {}
     for name, server in servers.items():

@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 _MAX_USES = 2000
 """Then a worker is replaced, which frees whatever its libraries have leaked."""
-_MAX_IDLE = min(os.cpu_count() or 1, 16) + 1
+MAX_IDLE = min(os.cpu_count() or 1, 16) + 1
+"""How many workers of each kind are kept for reuse."""
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**24), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
 """With these, glibc reuses the memory of large arrays instead of paging in new memory for each."""
 
@@ -102,7 +103,7 @@ def iterate(
     except ConnectionError:
         raise WorkerCrashedError from None
     finally:
-        if reusable and len(_idle[module]) < _MAX_IDLE:
+        if reusable and len(_idle[module]) < MAX_IDLE:
             _idle[module].append(worker)
         else:
             worker.connection.close()

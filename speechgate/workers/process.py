@@ -20,6 +20,8 @@ from speechgate.workers.messages import Read, SharedFile, receive, send
 from speechgate.workers.priority import never_preempt
 
 READ_BYTES = 2**20
+_NICENESS = 5
+"""When cores are short, the event loop goes first, since every request waits for it."""
 _MAX_CPU_SECONDS = 60
 """A worker that spends this long on one item is stuck in a loop, and the kernel ends it."""
 
@@ -84,6 +86,7 @@ def _main() -> None:
     signal.signal(signal.SIGCHLD, _reap)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold a caller's data
     never_preempt()
+    os.nice(_NICENESS)
     server = socket.socket(fileno=0)
     while (request := socket.recv_fds(server, 1024, 1))[1]:
         module, [descriptor], *_ = request

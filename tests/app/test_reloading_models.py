@@ -27,12 +27,12 @@ NO_MODELS = dict.fromkeys(("stt", "speakers", "tts", "embedding", "rerank"), "no
 class Recognizer(BlockingRecognizer):
     detects_language = True
 
-    def warm_up(self):
+    def check(self):
         pass
 
 
 class Synthesizer(BlockingSynthesizer):
-    def warm_up(self):
+    def check(self):
         pass
 
 

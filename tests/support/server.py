@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -51,6 +51,21 @@ class Server:
     @property
     def usage(self):
         return psutil.Process(self.process.pid)
+
+    @property
+    def family(self):
+        """The server's process and its workers."""
+        return [self.usage, *self.usage.children(recursive=True)]
+
+    def cpu_seconds(self):
+        """This includes the workers, also those that have ended."""
+        while True:
+            with suppress(psutil.NoSuchProcess):
+                return sum(sum(each.cpu_times()[:4]) for each in self.family)
+
+    def worker_bytes(self):
+        """Pages that the workers share are counted once."""
+        return sum(each.memory_full_info().pss for each in self.family[1:])
 
     def peak_bytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -104,11 +104,6 @@ def create_app(
     app.state.broadcast = broadcast or call_local_monitor
     app.state.reload = run_reload
     app.state.origins = settings.cors_origins
-    app.include_router(operations.router)
-    app.include_router(models.router)
-    app.include_router(reload.router)
-    app.include_router(console.router)
-    app.include_router(realtime.router)
     core.monitor.watch(REALTIME)
     core.monitor.watch(REALTIME_RESPONSE)
 
@@ -121,6 +116,12 @@ def create_app(
             # A route function's name is the `operation` label in metrics and logs.
             model_routes[route.path] = ModelRoute(route.name, upload)
             core.monitor.watch(route.name)
+    # Routes are tried in order, so these come after the busy ones.
+    app.include_router(operations.router)
+    app.include_router(models.router)
+    app.include_router(reload.router)
+    app.include_router(console.router)
+    app.include_router(realtime.router)
 
     proxied = broadcast is not None
     app.add_middleware(RequestMiddleware, core, settings, model_routes, proxied)

@@ -27,8 +27,8 @@ from speechgate.text.identify import identify_among
 from speechgate.text.languages import language_code
 
 _MAX_GPU_BATCH, _GPU_BYTES_PER_WINDOW = 128, 150e6
-_MAX_ENCODER_BATCH = 32
-"""In full windows. That is about 11,000 frames, and more would only make a step longer."""
+_MAX_ENCODER_SECONDS = 900
+"""That is about 11,000 frames in a batch, and more would only make its step longer."""
 _LENGTH_STEP = 4
 """Clips share an encoder pass if their lengths round up to the same multiple of these seconds."""
 _WORDS_STEP = replace(CPU_STEP, capacity=8)
@@ -102,8 +102,8 @@ class Parakeet(Recognizer):
         if job.encoding.done:
             return Step("decode", has_beams, capacity=self._batch, mixes_priorities=self._on_gpu)
         length = _LENGTH_STEP * math.ceil(job.clip.window.seconds / _LENGTH_STEP)
-        each = self.longest_window if self._on_gpu else length
-        capacity = min(self._batch, _MAX_ENCODER_BATCH) * each
+        # The same batch goes on into the search, which has room for `_batch` clips.
+        capacity = min(self._batch * length, _MAX_ENCODER_SECONDS)
         return Step("encode", (length, job.encoding.hop, has_beams), length, capacity, inputs=0)
 
     def step(self, jobs: Sequence[ParakeetJob]) -> list[list[Hypothesis] | None]:
@@ -113,7 +113,8 @@ class Parakeet(Recognizer):
         while unfinished := self._advance(unfinished):
             if time.monotonic() >= deadline:
                 break
-        return [None] * len(jobs)
+        # A GPU goes on to its next batch, and leaves the words to a core.
+        return [self._hypotheses(j) if j.searched and not self._on_gpu else None for j in jobs]
 
     def _hypotheses(self, job: ParakeetJob) -> list[Hypothesis]:
         words = timed_words(self._pieces, job.emitted, job.clip.window, job.encoding.hop / HOP)

@@ -87,7 +87,7 @@ def test_the_host_reads_at_most_once_in_each_step(folder):
     on_meta.step = counted_step
     with Answering():
         assert emitted(on_meta, CLIPS) == expected
-    assert steps.keys() == {("encode", 1), ("decode", 1), ("cpu", 0)}
+    assert steps.keys() == {("encode", 1), ("decode", 1)}
     assert 5 * steps["decode", 1] < len(expected[5])
     assert (values, complex_results) == ([], [])
 
@@ -108,7 +108,7 @@ def test_padded_graphs_find_what_single_passes_of_single_clips_find(folder, monk
         make_stuck(folder)
     target = "speechgate.engines.stt.parakeet.torch_network.CudaGraphs"
     monkeypatch.setattr(target, RecordedGraphs)
-    clips, alone = CLIPS[2:5], load(folder, Device(1), 1)
+    clips, alone = CLIPS[2:5] * 2, load(folder, Device(1), 1)
     # A blank keyword earns nothing, so its beam search is greedy.
     expected = emitted(alone, [clip_of(clip.window.samples, keywords=(" ",)) for clip in clips])
     assert emitted(load(folder, Card(1, cuda.Gpu("Fake 100", GIB, [])), 3), clips) == expected

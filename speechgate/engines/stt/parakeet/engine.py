@@ -26,7 +26,7 @@ from speechgate.engines.stt.parakeet.vocabulary import Emitted, read_pieces, tim
 from speechgate.text.identify import identify_among
 from speechgate.text.languages import language_code
 
-_MAX_GPU_BATCH, _GPU_BYTES_PER_WINDOW = 128, 150e6
+_MAX_GPU_BATCH, _GPU_BYTES_EACH = 128, 150e6
 _MAX_ENCODER_SECONDS = 900
 """That is about 11,000 frames in a batch, and more would only make its step longer."""
 _LENGTH_STEP = 4
@@ -73,10 +73,11 @@ class Parakeet(Recognizer):
         else:
             from speechgate.engines.stt.parakeet.torch_network import TorchNetwork
 
-            if device.gpu and not batch_size:
-                batch_size = device.batch_that_fits(_GPU_BYTES_PER_WINDOW, _MAX_GPU_BATCH)
-            self.framework, self._batch = "torch", batch_size or 1
-            self._network = TorchNetwork(files.folder, config, device, files.precision, self._batch)
+            network = TorchNetwork(files.folder, config, device.name, files.precision)
+            if device.gpu:
+                batch_size = batch_size or device.batch_that_fits(_GPU_BYTES_EACH, _MAX_GPU_BATCH)
+                network.capture(batch_size)
+            self._network, self.framework, self._batch = network, "torch", batch_size or 1
         self.batch_size = self._batch * self.lanes
         # On torch a step advances only once, so that it reads from the device only once.
         self._step_seconds = STEP_SECONDS if files.onnx else 0
@@ -104,7 +105,7 @@ class Parakeet(Recognizer):
         length = _LENGTH_STEP * math.ceil(job.clip.window.seconds / _LENGTH_STEP)
         # The same batch goes on into the search, which has room for `_batch` clips.
         capacity = min(self._batch * length, _MAX_ENCODER_SECONDS)
-        return Step("encode", (length, job.encoding.hop, has_beams), length, capacity, inputs=0)
+        return Step("encode", (length, job.encoding.hop, has_beams), length, capacity)
 
     def step(self, jobs: Sequence[ParakeetJob]) -> list[list[Hypothesis] | None]:
         if jobs[0].searched:

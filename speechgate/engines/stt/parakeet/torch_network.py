@@ -15,7 +15,6 @@ from transformers import ParakeetForTDT
 
 from speechgate.audio import Floats
 from speechgate.engines.runtime.cuda_graphs import CudaGraphs
-from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.torch_device import any_shape_attention
 from speechgate.engines.stt.parakeet import features
 from speechgate.engines.stt.parakeet.config import MAX_FRAMES, Config
@@ -32,10 +31,8 @@ _GPU_ROW_STEP = 128
 
 
 class TorchNetwork:
-    def __init__(
-        self, folder: Path, config: Config, device: Device, precision: str, batch_size: int
-    ) -> None:
-        self._config, self._device = config, torch.device(device.name)
+    def __init__(self, folder: Path, config: Config, device: str, precision: str) -> None:
+        self._config, self._device = config, torch.device(device)
         self._dtype = getattr(torch, precision)
         self._model = model = ParakeetForTDT.from_pretrained(folder, dtype=self._dtype)
         model.to(self._device).requires_grad_(False)
@@ -46,15 +43,15 @@ class TorchNetwork:
         self._durations = self._tensor(np.array(config.durations, np.float32))
         self._fourier = self._tensor(features.fourier())
         self._filters = self._tensor(features.mel_filters(config.mel_bins))
-        self._graphs = self._capture(batch_size) if device.gpu else None
+        self._graphs: CudaGraphs | None = None
 
-    def _capture(self, batch_size: int) -> CudaGraphs:
-        graphs = CudaGraphs(self.search, self._device)
+    def capture(self, batch_size: int) -> None:
+        """Run `search` as CUDA graphs from now on, for batches of up to this size."""
+        self._graphs = graphs = CudaGraphs(self.search, self._device)
         # The largest shape is captured first, so that the others reuse its memory.
         for rows in sorted({*map(_power_of_two, range(1, batch_size + 1))}, reverse=True):
             frames = self.start.new_zeros(rows, MAX_FRAMES, self._config.decoder_width)
             graphs.capture(frames, self.start.repeat(rows, 1))
-        return graphs
 
     def encode(self, clips: Sequence[Encoding]) -> None:
         mel, mask = self.spectrogram([clip.values for clip in clips], clips[0].hop)

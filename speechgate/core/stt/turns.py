@@ -1,6 +1,7 @@
 """Divides one connection's live audio into turns."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator
@@ -16,6 +17,8 @@ from speechgate.core.stt.turn_model import Judge
 _STEP_SECONDS = 2
 _MAX_PENDING_PHRASES = 3
 """While this many phrases wait for the model, no more audio is read from the caller."""
+_MUTE_SECONDS = 1.5
+"""Audio that is this late has stopped. A shorter gap may be only the network's delay."""
 
 
 @dataclass(eq=False)
@@ -67,6 +70,14 @@ class TurnDetector:
         self.turn: Turn | None = None
         self._endpointer, self._committed = Endpointer(Chunking()), 0.0
         self._judge: Judge | None = None
+        self._appended_at, self._interval = math.inf, 0.0
+
+    @property
+    def muted_at(self) -> float:
+        """When, by `time.monotonic`, the open turn should end if no more audio has come."""
+        if not (self.automatic and self.turn):
+            return math.inf
+        return self._appended_at + self._interval + max(_MUTE_SECONDS, self._endpointer.rules.pause)
 
     @property
     def buffered(self) -> float:
@@ -83,6 +94,11 @@ class TurnDetector:
 
     async def append(self, data: bytes) -> AsyncGenerator[Turn]:
         """Add audio, and yield each turn when it begins and again when it ends."""
+        if not data:
+            return
+        # A caller that sends seconds of audio at a time needs as long to record the next piece.
+        waited = max(0, time.monotonic() - self._appended_at)
+        self._interval = min(waited, len(data) / self.stream.bytes_per_second)
         step = _STEP_SECONDS * self.stream.bytes_per_second
         for start in range(0, len(data), step):
             async for event in self._events(data[start : start + step]):
@@ -99,6 +115,7 @@ class TurnDetector:
                 while len(turn.phrases) >= _MAX_PENDING_PHRASES:
                     turn.taken.clear()
                     await turn.taken.wait()
+        self._appended_at = time.monotonic()
 
     def begin(self, start: float | None = None) -> Turn:
         self.turn = Turn(self._committed if start is None else start)

@@ -1,6 +1,7 @@
 """A Realtime session: takes the client's events, and passes its audio on as turns."""
 
 import asyncio
+import time
 from contextlib import aclosing, closing, suppress
 from dataclasses import replace
 
@@ -127,20 +128,17 @@ class Session:
         await self._outbox.flush()
 
     async def _wait_for_frame(self, backlog: Backlog) -> bool:
-        """False if the open turn should end without more audio.
-
-        That happens when audio stops during a shutdown, or for `stall_seconds` under turn
-        detection.
+        """False if the open turn should end without more audio, as the caller has muted or the
+        server is shutting down.
         """
-        detector, waited = self._detector, 0
+        detector = self._detector
         while True:
+            left = min(detector.muted_at - time.monotonic(), 1)
             with suppress(TimeoutError):
-                async with asyncio.timeout(1 if detector.turn else None):
+                async with asyncio.timeout(left if detector.turn else None):
                     await backlog.wait()
                 return True
-            waited += 1
-            stalled = detector.automatic and waited >= self._limits.stall_seconds
-            if stalled or self._health.draining:
+            if left < 1 or self._health.draining:
                 return False
 
     async def _handle_frame(self, frame: Frame) -> None:

@@ -1,11 +1,14 @@
 """How a turn model's verdict moves the end of a turn."""
 
 import asyncio
+import math
+from types import SimpleNamespace
 
 import pytest
 
 from speechgate.audio.pcm import PcmStream
 from speechgate.audio.windows import Chunking
+from speechgate.core.stt import turns
 from speechgate.core.stt.turns import TurnDetector
 from tests.support.live import pcm
 
@@ -32,3 +35,29 @@ def test_a_finished_turn_ends_early_and_an_unfinished_one_outlasts_a_pause(spoke
     assert ends(audio, 0.0) == [pytest.approx(last + 1.25, abs=0.05)]
     assert ends(audio, 0.9) == ends(audio, 0.9, size=len(audio))
     assert ends(audio, RuntimeError()) == [first, last]
+
+
+@pytest.mark.parametrize(
+    ("piece", "rules", "wait"),
+    [
+        (0.02, Chunking(pause=0.5), 1.52),
+        (1, Chunking(pause=0.5), 2.5),
+        (0.02, Chunking(pause=4), 4.02),
+        (0.02, None, math.inf),
+    ],
+)
+async def test_a_turn_ends_soon_after_the_next_audio_was_due(
+    monkeypatch, spoken, piece, rules, wait
+):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(turns, "time", clock)
+    detector, size = TurnDetector(PcmStream("pcm_s16le", 24_000)), round(48_000 * piece)
+    detector.detect_turns(rules)
+    audio, begun = pcm(spoken), []
+    for at in range(0, 96_000, size):
+        clock.now += piece
+        begun += [turn async for turn in detector.append(audio[at : at + size])]
+    clock.now += 1
+    begun += [turn async for turn in detector.append(b"")]
+    assert begun == [detector.turn]
+    assert detector.muted_at == pytest.approx(2 + wait)

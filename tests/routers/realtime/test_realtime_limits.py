@@ -86,9 +86,10 @@ def test_audio_is_not_taken_faster_than_it_is_heard_and_none_is_dropped(model, s
 
 def test_a_turn_whose_audio_just_stops_is_ended(model, spoken):
     model.gate.set()
-    with rigged(model, stall_seconds=1) as rig, session(rig.url) as live:
-        live.say(pcm(spoken))
+    with rigged(model, stall_seconds=3600) as rig, session(rig.url) as live:
+        live.say(pcm(spoken)[:72_000])
         assert live.until(COMPLETED)["transcript"] == "Words."
+    assert len(live.all("input_audio_buffer.speech_stopped")) == 1
 
 
 def test_a_doubtful_word_is_heard_again_in_the_language_of_the_turns_before(model, spoken):

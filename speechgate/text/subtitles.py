@@ -5,7 +5,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import regex
 
@@ -43,10 +43,15 @@ class Cue:
     speaker: str | None = None
 
 
+class _Line(Word):
+    """A line of the caller's text. It is never broken, and nothing else joins it."""
+
+
 def make_cues(
     words: Sequence[Word], duration: float, layout: Layout = _DEFAULT_LAYOUT
 ) -> list[Cue]:
     """Every word, in cues of one speaker that fit the layout and MAX_SECONDS, and never overlap."""
+    words = [*_with_whole_lines(words, layout)]
     pieces = [piece for word in words for piece in _split_wide_word(word, layout)]
     for rule in unbreakable, inside_phrase:  # where a line cannot hold both, the first one wins
         pieces = _bind(pieces, rule(pieces), layout)
@@ -103,9 +108,28 @@ def _width(text: str) -> int:
     return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
 
 
+def _with_whole_lines(words: Sequence[Word], layout: Layout) -> Iterator[Word]:
+    """The words of a text that has line ends, with each line that fits a cue made into one."""
+    starts = [at for at, word in enumerate(words) if at and "\n" in word.text]
+    for start, end in pairwise([0, *starts, len(words)]):
+        line = words[start:end]
+        if starts and _fit_one_line(line, layout):
+            yield _Line(join(line), line[0].start, line[-1].end, speaker=line[0].speaker)
+        else:
+            yield from line
+
+
+def _fit_one_line(words: Sequence[Word], layout: Layout) -> bool:
+    return (
+        len({word.speaker for word in words}) == 1
+        and words[-1].end - words[0].start <= MAX_SECONDS
+        and _width(_one_line(join(words))) <= layout.first_line_length(words[0].speaker)
+    )
+
+
 def _split_wide_word(word: Word, layout: Layout) -> Iterator[Word]:
     """The word, in pieces if it is wider than a line."""
-    if _width(word.text.strip()) <= layout.max_line_length:
+    if _width(_one_line(word.text)) <= layout.max_line_length:
         yield word
         return
     texts = regex.findall(rf"\s*\X{{1,{layout.max_line_length // 2}}}", word.text)
@@ -129,10 +153,9 @@ def _bind(words: Sequence[Word], ties: Sequence[bool], layout: Layout) -> list[W
         if (
             (is_tied or is_stranded)
             and pause < 2 * PAUSE
-            and word.speaker == after.speaker
             and after.text.count("\n") < 2
-            and after.end - word.start <= MAX_SECONDS
-            and _width(_one_line(word.text + after.text)) <= layout.first_line_length(word.speaker)
+            and _Line not in (type(word), type(after))
+            and _fit_one_line([word, after], layout)
         ):
             bound[-1] = replace(word, text=word.text + after.text, end=after.end)
         else:
@@ -161,8 +184,14 @@ def _sentence_cues(words: Sequence[Word], layout: Layout) -> Iterator[Cue]:
 
 def _line_ends(words: Sequence[Word], length: int) -> list[int]:
     """For each word, the index at which a full line that starts with it ends."""
-    rights = [*accumulate(_width(regex.sub(r"\s+", " ", word.text)) for word in words)]
+    widths = (
+        length + 1 if isinstance(word, _Line) else _width(regex.sub(r"\s+", " ", word.text))
+        for word in words
+    )
+    rights = [*accumulate(widths)]
     return [
-        bisect_right(rights, right - _width(_one_line(word.text)) + length, index + 1)
+        index + 1
+        if isinstance(word, _Line)
+        else bisect_right(rights, right - _width(_one_line(word.text)) + length, index + 1)
         for index, (word, right) in enumerate(zip(words, rights, strict=True))
     ]

@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 import regex
 
+from speechgate.text.alignment import WORD
 from speechgate.text.subtitles import Layout, make_cues, to_srt, to_vtt
 from speechgate.text.words import Word
 
@@ -23,7 +24,7 @@ def fit_to_watch(words, line_length=42):
     assert max(len(line) for cue in cues for line in cue.lines) <= line_length
     assert all(cue.end <= following.start for cue, following in pairwise(cues))
     shown = "".join(line for cue in cues for line in cue.lines)
-    assert shown.replace(" ", "") == "".join(word.text for word in words).replace(" ", "")
+    assert shown.replace(" ", "") == "".join(word.text.strip() for word in words)
     return cues
 
 
@@ -165,3 +166,25 @@ def test_scripts_without_spaces_break_between_words(text, bound):
     for length in range(16, 40):
         lines = lines_of(paced(regex.findall(r"\s*\X", text), 0.1), Layout(length))
         assert all(any(each in line for line in lines) for each in bound), lines
+
+
+@pytest.mark.parametrize("max_lines", [1, 2, 3])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["No wait another half hour", "Not you only a sham", "How delightful the grass smells"],
+        ["Oh", "no", "Stop. Who goes there?", "We count to 3", "miles away", "Dr.", "Lee"],
+        ["今天天气", "很好我们一起去公", "园散步"],
+    ],
+    ids=["verse", "short", "Chinese"],
+)
+def test_the_callers_lines_are_kept_where_they_fit(lines, max_lines):
+    words = paced(WORD.findall("\n".join(lines)))
+    assert lines_of(words, Layout(max_lines=max_lines)) == lines
+
+
+def test_only_a_line_that_is_too_long_or_too_slow_is_broken():
+    long = "and this one goes on for far too long to fit on any screen"
+    first, *middle, last = lines_of(paced(WORD.findall(f"Short\n{long}\nthe end")), Layout())
+    assert (first, " ".join(middle), len(middle), last) == ("Short", long, 2, "the end")
+    assert len(fit_to_watch(paced(WORD.findall("one by one they go\naway"), seconds=2))) > 1

@@ -16,6 +16,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from speechgate.app.transcribe import outputs
 from speechgate.app.transcribe.outputs import Event
 from speechgate.app.transcribe.recordings import Search, stated_seconds
+from speechgate.app.transcribe.sources import Source, Sources, digest_of, remember, stamp_of
 from speechgate.core.concurrency import cancel_all
 from speechgate.core.errors import GatewayError, StartupError
 
@@ -49,9 +50,17 @@ class Batch:
         self._counts: Counter[str] = Counter()
         for path, error in search.unreadable.items():
             self._fail(path, error)
+        sources = Sources()
         for path, stem in search.destinations(out).items():
             wanted = [Path(f"{stem}.{format}") for format in dict.fromkeys(formats)]
-            if missing := [each for each in wanted if overwrite or not os.path.lexists(each)]:
+            existing = [each for each in wanted if not overwrite and os.path.lexists(each)]
+            try:
+                for each in existing:
+                    sources.check(path, each)
+            except OSError as error:
+                self._fail(path, error)
+                continue
+            if missing := [each for each in wanted if each not in existing]:
                 self.todo[path] = missing
             else:
                 self._counts["skipped"] += 1
@@ -105,6 +114,7 @@ class Batch:
         reached, done = 0.0, None
         try:
             _prepare_folder(self.todo[path][0].parent)
+            stamp = stamp_of(path)
             with path.open("rb") as file:
                 async with aclosing(transcriber.events(file)) as events:
                     async for event in events:
@@ -117,10 +127,7 @@ class Batch:
                             reached = event["seconds"]
             if done is None:
                 raise GatewayError("The server's reply ended before the transcript did.")
-            for output in self.todo[path]:
-                await asyncio.to_thread(outputs.write, output, done, self._overwrite)
-                tqdm.write(_printable(str(output)))
-                sys.stdout.flush()
+            await asyncio.to_thread(self._write, path, stamp, done)
             self._counts["written"] += 1
             if not done["text"]:
                 tqdm.write(_printable(f"{path}: no speech was found"), sys.stderr)
@@ -131,6 +138,17 @@ class Batch:
                 raise StartupError(_printable(str(error))) from None
             self._fail(path, error)
         bar.update(max(0, seconds - reached))
+
+    def _write(self, path: Path, stamp: str, done: Event) -> None:
+        """`stamp` is the recording's from before it was transcribed."""
+        source = Source(stamp, digest_of(path))
+        if stamp_of(path) != stamp:
+            raise OSError("changed while it was being transcribed. Run the command again.")
+        for output in self.todo[path]:
+            outputs.write(output, done, self._overwrite)
+            remember(output, source)
+            tqdm.write(_printable(str(output)))
+            sys.stdout.flush()
 
     def _fail(self, path: Path, error: Exception) -> None:
         if isinstance(error, OSError | GatewayError):

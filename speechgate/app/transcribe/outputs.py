@@ -27,7 +27,7 @@ FORMATS: dict[str, Callable[[Event], str]] = {
 
 def write(path: Path, done: Event, overwrite: bool) -> None:
     """Write the format that the path's suffix names. The file appears whole or not at all, because
-    a later run takes any file of that name for finished work.
+    a later run takes it for finished work.
     """
     scratch = path.with_name(f".speechgate-{uuid.uuid4().hex}.tmp")
     try:

@@ -23,7 +23,7 @@ ODD_NAME = os.fsdecode(b"caf\xe9 \x1b[31m\n'one'")
 
 
 def contents(folder):
-    files = (each for each in folder.rglob("*") if each.is_file() and each.suffix != ".wav")
+    files = (each for each in folder.rglob("[!.]*") if each.is_file() and each.suffix != ".wav")
     return {str(each.relative_to(folder)): each.read_text() for each in files}
 
 

@@ -1,6 +1,8 @@
 """Tells which language a text is written in."""
 
 import copy
+import io
+import lzma
 from collections.abc import Collection
 from functools import cache
 from typing import Any, cast
@@ -15,9 +17,19 @@ _MAX_CHARACTERS = 2000
 
 @cache
 def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+    """py3langid's own loader unpacks 70 MB into the temporary folder, which may be smaller."""
+    from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    with np.load(io.BytesIO(lzma.decompress((MODEL_DIR / MODEL_FILE).read_bytes()))) as model:
+        return LanguageIdentifier(
+            model["ptc"],
+            model["pc"],
+            model["classes"].tolist(),
+            memoryview(model["nextmove"]),
+            model["out_feat"].tolist(),
+            norm_probs=True,
+            tk_row=model["nextmove_row"].tolist(),
+        )
 
 
 @cache

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from speechgate.text.alignment import Span
 from speechgate.text.languages import language_code
 
 _MIN_SPEECH_SECONDS = 0.3
+
+Sex = Literal["female", "male"]
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
     """Each voice's language, as a tag such as en-GB. The first voice is the default."""
     languages: Sequence[str] = ()
     """The languages that every voice can speak besides its own."""
+    sexes: Mapping[str, Sex | None] = {}
+    """Whether a voice sounds like a woman's or a man's, where that is known."""
     by_name_only: Sequence[str] = ()
     """Voices that never stand in for one of OpenAI's."""
     times_words = False

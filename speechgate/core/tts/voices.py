@@ -1,19 +1,23 @@
 """Chooses the model, voice and language that a speech request means."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from speechgate.core.errors import InvalidRequestError, quoted
 from speechgate.core.models import LoadedModel
-from speechgate.core.tts.synthesizer import Synthesizer
-from speechgate.text.languages import language_code
+from speechgate.core.tts.synthesizer import Sex, Synthesizer
+from speechgate.text.languages import language_code, subtags
 
-# These names map onto the loaded voices round-robin. Higher and lower voices alternate here, as
-# they do among the default voices.
+# The names are dealt out to the loaded voices in this order.
 OPENAI_VOICES = (
     *("alloy", "ash", "coral", "echo", "nova", "onyx", "sage"),
     *("fable", "shimmer", "ballad", "marin", "cedar", "verse"),
 )
+_FEMALE = ("coral", "nova", "sage", "shimmer", "marin")
+_SEXES: dict[str, Sex] = {
+    name: "female" if name in _FEMALE else "male" for name in OPENAI_VOICES[1:]
+}
+"""`alloy` is neither, and stands for the default voice."""
 
 
 class SelectedVoice(NamedTuple):
@@ -27,7 +31,6 @@ def select_voice(
 ) -> SelectedVoice:
     """`models` are the candidates, best first. An empty name or language means the default."""
     name = name or OPENAI_VOICES[0]
-    code = language_code(language)
     for voice in (aliases.get(name), name):
         for model in models:
             if voice and (own := model.engine.language_of(voice)):
@@ -43,24 +46,36 @@ def select_voice(
             f"or an OpenAI voice: {', '.join(sorted(OPENAI_VOICES))}.",
             param="voice",
         )
-    first = next(iter(models[0].engine.voices.values()))
-    for wanted in (code, language_code(first)):
-        for model in models:
-            voices = model.engine.voices
-            offered = (each for each in voices if each not in model.engine.by_name_only)
-            if matching := [each for each in offered if language_code(voices[each]) == wanted]:
-                voice = _substitute(name.lower(), matching)
-                return _in_language(SelectedVoice(model, voice, voices[voice]), language)
-    raise AssertionError("the first voice speaks its own language")
+    return _in_language(_substitute(models, name.lower(), language), language)
 
 
-def _substitute(name: str, voices: Sequence[str]) -> str:
-    """The voice that stands in for an OpenAI voice. A namesake, such as Kokoro's af_nova, is
-    preferred, except for the default voice.
-    """
-    index = OPENAI_VOICES.index(name)
-    namesakes = (voice for voice in voices if index and voice.endswith(f"_{name}"))
-    return next(namesakes, voices[index % len(voices)])
+def _substitute(
+    models: Sequence[LoadedModel[Synthesizer]], name: str, language: str
+) -> SelectedVoice:
+    """The voice that stands in for an OpenAI voice."""
+    voices = [
+        SelectedVoice(model, voice, tag)
+        for model in models
+        for voice, tag in model.engine.voices.items()
+        if voice not in model.engine.by_name_only
+    ]
+    codes = {each.language: language_code(each.language) for each in voices}
+    code = language_code(language)
+    code = code if code in codes.values() else codes[voices[0].language]
+    region, sex = {*subtags(language)[1:]}, _SEXES.get(name)
+    # Each wish narrows the choice, unless no voice is left that meets it.
+    wishes: list[Callable[[SelectedVoice], object]] = [
+        lambda each: codes[each.language] == code,
+        lambda each: region and region & {*subtags(each.language)[1:]},
+        lambda each: not sex or each.model.engine.sexes.get(each.voice) in (sex, None),
+        lambda each: each.model is voices[0].model,
+        lambda each: sex and each.voice.endswith(f"_{name}"),  # such as Kokoro's af_nova
+    ]
+    for wish in wishes:
+        voices = [*filter(wish, voices)] or voices
+    by_sex = sex and all(each.model.engine.sexes.get(each.voice) == sex for each in voices)
+    names = [each for each in OPENAI_VOICES if not by_sex or _SEXES.get(each, "female") == sex]
+    return voices[names.index(name) % len(voices)]
 
 
 def _in_language(selected: SelectedVoice, language: str) -> SelectedVoice:

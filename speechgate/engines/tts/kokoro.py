@@ -16,7 +16,7 @@ import numpy as np
 from speechgate.audio import Floats
 from speechgate.audio.level import faded, sounding
 from speechgate.core.errors import StartupError
-from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Synthesizer
+from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Sex, Synthesizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_graph import INT8_VARIANT
 from speechgate.engines.runtime.onnx_session import freeing_arena, open_sessions
@@ -42,6 +42,7 @@ _EARLY_SECONDS = 0.05
 # The language for each first letter of a voice's name. Japanese and Chinese voices are left out,
 # because they need phonemizers other than eSpeak.
 _LANGUAGES = {"a": "en-US", "b": "en-GB", "e": "es", "f": "fr", "h": "hi", "i": "it", "p": "pt-BR"}
+_SEXES: dict[str, Sex] = {"f_": "female", "m_": "male"}
 _ESPEAK = {"en": "en-us", "en-gb": "en", "pt": "pt-br"}
 _BLENDED = re.compile(r"\s*([^\s()]+)\s*(?:\((\d{1,6}(?:\.\d+)?)\))?\s*")
 
@@ -108,6 +109,7 @@ class Kokoro(Synthesizer):
         self._ids: dict[str, int] = read_json(files.tokenizer)["model"]["vocab"]
         self._styles = {name: _read_styles(file) for name, file in files.voices.items()}
         self.voices = {name: _LANGUAGES.get(name[0], "en-US") for name in files.voices}
+        self.sexes = {name: _SEXES.get(name[1:3]) for name in files.voices}
         sessions, device = open_sessions([files.graph], device, arena=True)
         self._run_options = None if device.gpu else freeing_arena()
         self._session, self.precision = sessions[files.graph], files.precision

@@ -2,10 +2,12 @@
 
 import math
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +17,14 @@ from numpy.typing import NDArray
 from speechgate.audio import Floats
 from speechgate.audio.level import gain_for
 from speechgate.core.errors import StartupError
-from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Synthesizer
+from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Sex, Synthesizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import open_sessions
 from speechgate.engines.tts import phonemes, piper_graph
 from speechgate.engines.tts.config import TtsConfig
 from speechgate.engines.tts.phoneme_words import PhonemeWords
 from speechgate.engines.tts.piper_defaults import BRYCE, JOHN, REPOSITORY, default_voices
+from speechgate.engines.tts.pitch import sex_by_pitch
 from speechgate.engines.weights.cache import converted
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.engines.weights.hub import fetch
@@ -31,6 +34,7 @@ from speechgate.text.numbers import spell_digits
 SETTINGS = {"voices"}
 
 _VOICE_NAME = re.compile(r"[a-z]{2,3}_[A-Z]{2}-\w+-(x_low|low|medium|high)")
+_EXTRAS = {"pinyin": "zh", "japanese": "ja", "thai": "th"}
 _MAX_PHONEMES = 400
 _MIN_CHUNK_SECONDS, _MAX_CHUNK_SECONDS = 0.55, 6.0
 """The minimum is just over half a second because some clients play audio in blocks of that size."""
@@ -94,11 +98,23 @@ def prepare(config: TtsConfig, device: Device) -> Callable[[], Synthesizer]:
 def fetch_files(model: str, names: Sequence[str]) -> dict[str, VoiceFiles]:
     prepared = {}
     for name, file in fetch_voices(model, names).items():
-        read_json(config := Path(f"{file}.json"))
+        _check_phonemizer(name, read_json(config := Path(f"{file}.json")))
         folder = converted(file, piper_graph.VARIANT, partial(piper_graph.split, file))
         parts = [folder / piper_graph.PLANNER, folder / piper_graph.RENDERER]
         prepared[name] = VoiceFiles(config, parts if parts[0].is_file() else [file])
     return prepared
+
+
+def _check_phonemizer(name: str, config: Mapping[str, Any]) -> None:
+    """A voice that does not use eSpeak needs the packages of one of piper-tts's extras."""
+    extra = _EXTRAS.get(config.get("phoneme_type", ""))
+    needed = (each for each in metadata.requires("piper-tts") or () if f'== "{extra}"' in each)
+    packages = (re.split(r"[^\w.-]", each)[0] for each in needed)
+    if missing := [each for each in packages if not any(metadata.distributions(name=each))]:
+        raise StartupError(
+            f"the voice {name} needs {', '.join(missing)}. "
+            f"Run `{sys.executable} -m pip install 'piper-tts[{extra}]'`"
+        )
 
 
 class Piper(Synthesizer):
@@ -131,6 +147,8 @@ class Piper(Synthesizer):
         for name in self._first_speakers:
             voice, speaker = self._speakers[name]
             voice.gain(speaker)
+            if voice.config.num_speakers == 1:
+                self.sexes = {**self.sexes, name: voice.sex}
 
     def synthesize(self, sentence: Sentence) -> Iterator[AudioChunk]:
         voice, speaker = self._speakers[sentence.voice]
@@ -160,6 +178,8 @@ class _Voice:
         self._context = piper_graph.vocoder_context(config["audio"].get("quality"))
         self._seconds_per_frame = 1e-3  # render time, as last measured
         self._gains: dict[int, float] = {}
+        self.sex: Sex | None = None
+        """That of the speaker whose gain was measured last."""
 
     def runs(self, text: str) -> list[list[str]]:
         """The text's phonemes, split into runs that are short enough for the model."""
@@ -195,6 +215,7 @@ class _Voice:
             )
             samples = np.concatenate([chunk.samples for chunk in chunks])
             self._gains[speaker] = gain_for(samples, self.config.sample_rate)
+            self.sex = sex_by_pitch(samples, self.config.sample_rate)
         return self._gains[speaker]
 
     def _chunks(

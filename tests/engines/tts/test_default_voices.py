@@ -26,6 +26,13 @@ def test_the_clearer_voice_stands_in_for_openais_and_john_still_answers_to_its_n
     assert voices_for(*OPENAI_VOICES, voices=[BRYCE, JOHN]) == {BRYCE, JOHN}
 
 
+def test_a_voices_pitch_tells_its_sex():
+    engine = tts.prepare(TtsSettings(model=REPOSITORY, voices=[JOHN, LJSPEECH]), Device(2))()
+    engine.warm_up()
+    assert engine.sexes == {JOHN: "male", LJSPEECH: "female"}
+    assert select_voice([SimpleNamespace(engine=engine)], {}, "onyx", "").voice == JOHN
+
+
 def test_a_cache_without_the_optional_voice_serves_and_uses_no_network(monkeypatch, caplog):
     piper.fetch_voices(REPOSITORY, [LJSPEECH, JOHN])
 

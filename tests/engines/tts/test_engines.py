@@ -87,7 +87,7 @@ def test_a_voice_is_found_in_any_model_and_openais_names_follow_the_language():
     def model(**voices):
         return SimpleNamespace(
             engine=SimpleNamespace(
-                voices=voices, languages=(), by_name_only=(), language_of=voices.get
+                voices=voices, languages=(), by_name_only=(), language_of=voices.get, sexes={}
             )
         )
 
@@ -98,6 +98,27 @@ def test_a_voice_is_found_in_any_model_and_openais_names_follow_the_language():
 
     assert [chosen(name) for name in ("", "alloy", "ash", "nova")] == ["a", "a", "b", "af_nova"]
     assert [chosen("z"), chosen("ash", "German"), chosen("alloy", alloy="z")] == ["z"] * 3
+
+
+def test_openais_names_keep_the_region_and_their_sex_where_a_voice_has_them():
+    def model(**voices):
+        sexes = {name: {"f": "female", "m": "male"}.get(name[0]) for name in voices}
+        fields = {"languages": (), "by_name_only": (), "language_of": voices.get}
+        return SimpleNamespace(engine=SimpleNamespace(voices=voices, sexes=sexes, **fields))
+
+    models = [
+        model(f1="en-US", f2="en-US", m1="en-US"),
+        *(model(f_gb="en-GB"), model(f_fr="fr-FR"), model(m_fr="fr-FR"), model(f_ca="fr-CA")),
+    ]
+
+    def chosen(language, *names):
+        return [select_voice(models, {}, name, language).voice for name in names]
+
+    assert chosen("", "alloy", "ash", "coral", "nova", "verse") == ["f1", "m1", "f2", "f1", "m1"]
+    assert chosen("en_gb", "alloy", "onyx") == ["f_gb", "f_gb"]
+    assert chosen("en-AU", "onyx") == ["m1"]
+    assert chosen("French", "onyx", "nova") == ["m_fr", "f_fr"]
+    assert chosen("fr-CA", "nova") == ["f_ca"]
 
 
 def test_a_gpt_sovits_failure_is_never_taken_for_speech(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading.tts import with_languages
 from speechgate.core.errors import StartupError
-from speechgate.engines.tts import piper_catalogue
+from speechgate.engines.tts import piper, piper_catalogue
 from speechgate.engines.weights.hub import fetch
 from tests.support.hub import hub
 from tests.support.server import only, run, serve
@@ -93,6 +93,13 @@ def test_the_published_index_has_the_fields_that_the_choice_reads():
     folder = fetch(piper_catalogue.REPOSITORY, ["voices.json"], lambda f: any(f.glob("voices.*")))
     voices = piper_catalogue._speaking("de", json.loads((folder / "voices.json").read_bytes()))
     assert piper_catalogue._card(voices["de_DE-thorsten-medium"]).startswith("de/de_DE/thorsten/")
+
+
+def test_a_voice_whose_phonemizer_is_not_installed_names_its_packages(tmp_path):
+    config = (voice := relabelled_piper(tmp_path, "zh_CN")).with_suffix(".onnx.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"phoneme_type": "pinyin"}))
+    with pytest.raises(StartupError, match=r"g2pW.*unicode-rbnf.*piper-tts\[zh\]"):
+        piper.fetch_files(str(voice), [])
 
 
 def test_pull_from_a_lagging_mirror_then_serves_the_language_offline(tmp_path):

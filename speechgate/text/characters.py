@@ -9,6 +9,7 @@ import regex
 # break up the words that they are in.
 _CONTROL = regex.compile("[\x00-\x09\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _INVISIBLE = regex.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_SHOWN_SOFT_HYPHEN = regex.compile("\xad(?= ?[\r\n])")
 _LINE_END = regex.compile("\r\n?|[\u2028\u2029]")
 
 # NFKC on the whole text would turn 10² into 102 and 1½ into eleven halves, split Thai and Lao
@@ -32,7 +33,7 @@ _PILE_OF_MARKS = regex.compile(r"(\p{M}{30})\p{M}+")
 
 def clean(text: str) -> str:
     """The text in NFC, with no control or invisible characters, and one kind of line end."""
-    text = _INVISIBLE.sub("", _CONTROL.sub(" ", text))
+    text = _INVISIBLE.sub("", _SHOWN_SOFT_HYPHEN.sub("-", _CONTROL.sub(" ", text)))
     return _LINE_END.sub("\n", _composed(text))
 
 

@@ -4,8 +4,11 @@ A lead is the logarithm of how much likelier the identifier finds one language t
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 
+import langcodes
 import regex
 
 from speechgate.text.identify import identify
@@ -19,6 +22,15 @@ _LEAD = 1.0
 _CLEAR_LEAD = 2.5
 _OPENING_CHARACTERS = 300
 _WORD = regex.compile(r"[¿¡]?\p{L}[\p{L}\p{M}'’]*")
+_QUOTATION = regex.compile(
+    r"""(?<!\w)(?:["“„«»][^"“”„«»]*+(?:["“”«»]|\Z)|['‘](?:[^'‘’]|['’](?=\w))*+['’])"""
+)
+_IN_A_NAME = regex.compile(
+    r"(?<=\p{Lu}\w{1,30} )(?:(?:v[ao]n|de[lnr]?|d[aiu]|dos|la|y) ){1,2}(?=\p{Lu})"
+)
+_CLAUSE_END = regex.compile(r"[.,!?:;()—–\n]")
+_CLOSE_LANGUAGES = 20
+"""CLDR's distance between two languages whose speakers read each other, as Danish and Norwegian."""
 
 
 class LanguageChooser:
@@ -45,17 +57,17 @@ class LanguageChooser:
         words = _words(opening)
         if self._current or len(self._spoken) == 1 or not 0 < len(words) < ENOUGH_WORDS:
             return False
-        default, *others = map(self._scores(words).__getitem__, self._spoken)
+        default, *others = map(_scores(words, self._spoken).__getitem__, self._spoken)
         return default - max(others) < _CLEAR_LEAD
 
-    def choose(self, paragraphs: Sequence[str], following: str = "") -> list[str]:
+    def choose(self, paragraphs: Sequence[str], following: str = "") -> Iterator[str]:
         """The language of each. `following` is text that has arrived, but is not spoken yet."""
         if not self._current and any(map(_WORD.search, paragraphs)):
             self._current = self._default
             if following or len(paragraphs) > 1:  # so that a title follows its text
                 opening = " ".join([*paragraphs[:_OPENING_CHARACTERS], following])
                 self._choose(opening[:_OPENING_CHARACTERS])
-        return [*map(self._choose, paragraphs)]
+        return map(self._choose, paragraphs)
 
     def _choose(self, paragraph: str) -> str:
         current, words = self._current or self._default, _words(paragraph)
@@ -66,8 +78,8 @@ class LanguageChooser:
             count = ENOUGH_WORDS  # the present voice could not say it at all
         if count < _MIN_WORDS and current == self._default:
             return current
-        scores = self._scores(words)
-        needed = _LEAD * 2 ** max(0, ENOUGH_WORDS - count) if count >= _MIN_WORDS else math.inf
+        scores = _scores(words, self._spoken)
+        needed = _needed_lead(count)
         likeliest, best = (max(each, key=scores.__getitem__) for each in (scores, self._spoken))
         is_clear = scores[likeliest] - scores[best] > max(needed, _CLEAR_LEAD)
         if is_clear and likeliest in self._possible:
@@ -82,9 +94,49 @@ class LanguageChooser:
         self._current = current
         return current
 
-    def _scores(self, words: Sequence[str]) -> dict[str, float]:
-        found = identify(" ".join(words), NAMES.keys() | self._spoken)
-        return {code: math.log(probability) for code, probability in found.items()}
+
+def likeliest_language(text: str) -> str:
+    scores = _scores(_words(text))
+    return max(scores, key=scores.__getitem__)
+
+
+def other_language(text: str, own: str) -> str | None:
+    """The language that a text is plainly in, if that is not `own`. Names and quotations are often
+    foreign, so the rest of the text has to agree, word by word and clause by clause.
+    """
+    scores = _scores(words := _words(text), [own])
+    other = max(scores, key=scores.__getitem__)
+    if scores[other] - scores[own] <= max(_needed_lead(len({*words})), _CLEAR_LEAD):
+        return None
+    # Latin is nearly always placeholder text, and no voice speaks it.
+    if other == "la" or langcodes.tag_distance(other, own) <= _CLOSE_LANGUAGES:
+        return None
+    text = text.lower() if text.isupper() else _IN_A_NAME.sub("", text)
+    unquoted = _QUOTATION.sub(".", text)
+    text = unquoted if _WORD.search(unquoted) else text
+
+    @cache
+    def lead(part: str) -> float:
+        found = identify(f" {part} ", (own, other))
+        return math.log(found[other] / found[own])
+
+    words = _words(text)
+    if 15 * sum(lead(word) < -_CLEAR_LEAD for word in words) >= len(words):
+        return None  # as in "Proust wrote À la recherche du temps perdu"
+    votes = Counter[bool]()
+    for clause in _CLAUSE_END.split(text):
+        if common := [word for word in _WORD.findall(clause) if word.islower()]:
+            votes[lead(" ".join(common)) > 0] += len(common)
+    return other if votes[True] > max(1, 3 * votes[False]) else None
+
+
+def _scores(words: Sequence[str], also: Collection[str] = ()) -> dict[str, float]:
+    found = identify(" ".join(words), NAMES.keys() | also)
+    return {code: math.log(probability) for code, probability in found.items()}
+
+
+def _needed_lead(count: int) -> float:
+    return _LEAD * 2.0 ** max(0, ENOUGH_WORDS - count) if count >= _MIN_WORDS else math.inf
 
 
 def _words(text: str) -> list[str]:

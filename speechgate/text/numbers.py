@@ -1,22 +1,15 @@
-"""Numbers in any language. eSpeak reads digits well, but not the signs around them."""
+"""Numbers in any language."""
 
 import re
 from contextlib import suppress
 
+import regex
 from num2words import CONVERTER_CLASSES, num2words
 
-_TO = {"de": "bis", "es": "a", "fr": "à", "it": "a", "nl": "tot", "pt": "a", "sv": "till"}
+MINUS = regex.compile(r"(?:(?<![\w)%°.])[-−]|(?<![\w)%°.]|[\d%°] )[‐‑‒–])(?=\p{Sc}?\.?\p{N})")
+"""A dash of any kind that touches a number, and nothing before it. "5 –9" is a range."""
 _DECIMAL_POINT = {"en", "he", "hi", "ja", "ko", "th", "zh"}
 """Languages with a decimal point. The rest use a comma, and group digits with points or spaces."""
-
-
-def reorder(text: str, language: str) -> str:
-    """Move a currency sign after its amount, as it is spoken, and write a range's dash as "to"."""
-    text = re.sub(r"([$€£¥])\s?(\d(?:[\d.,]*\d)?)", r"\2 \1", text)
-    if language in _TO:
-        range = r"(?<![\d–-])(\d{1,4})(?:\s?–\s?|-)(?=\d{1,4}(?![\d–-]))"
-        text = re.sub(range, rf"\1 {_TO[language]} ", text)
-    return text
 
 
 def spell_digits(text: str, language: str) -> str:

@@ -1,18 +1,21 @@
 """The first pass over markup. It takes out tags, reasoning, citations and the targets of links,
-finds pauses, and escapes code, which leaves plain Markdown.
+finds pauses, and escapes code, which leaves plain Markdown. It alone decides which letters and
+digits are markup: the later passes remove only marks and emoji, and word times rely on that.
 
 The text may come in pieces that are cut anywhere. Markup that a piece leaves unfinished is held
 until the next piece shows what it is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import regex
+from markdown_it.common.utils import unescapeAll
 
-from speechgate.text import tags
+from speechgate.text import characters, tags
 
 _TARGET = (
-    r"""\((?:<[^<>\n]{0,2000}>|(?:[^\s()]|\([^\s()]{0,200}\)){0,2000})(?: "[^"\n]{0,200}")?\)"""
+    r"\( ?(?:<[^<>\n]{0,2000}+>|(?:[^\s()]|\([^\s()]{0,200}+\)){0,2000}+)"
+    r"""(?: "[^"\n]{0,200}+"| '[^'\n]{0,200}+')? ?\)"""
 )
 _NUMBERS = r"[1-9]\d{0,2}(?: ?[,;–-] ?[1-9]\d{0,2}){0,20}"
 _FENCE = (
@@ -26,6 +29,10 @@ _IN_PROSE = regex.compile(
             _FENCE,
             r"(?<![`A-Za-z])`(?P<code>[^`\n]{1,200})`",
             r"(?<![`A-Za-z])```?(?P<code>[^`\n](?:`?[^`\n]){0,200})```?",
+            r"<(?P<code>(?:https?|ftp|mailto):[^\s<>]{1,2000}+|[\w.+-]{1,64}+@[\w.-]{1,200}+)>",
+            r"(?P<entity>&#?[A-Za-z0-9]{1,32}+;)",
+            r"(?<!\\)\\(?=[*_~#`])",  # a person would not read these marks out, even if escaped
+            r"(?<=\n[ >]{0,16}[-*+•] )\[[ xX]\](?= )",
             r"(?<=[\d)]|\b\p{L}{1,2})<sup>(?P<power>-?[0-9]{1,3})</sup>",
             tags.TAG,
             r"(?P<hiding><!--|\[THINK\])",
@@ -39,59 +46,72 @@ _IN_PROSE = regex.compile(
         )
     )
 )
-_START = regex.compile(r"[<\[\]`【]|(?<=\n|</think>)[ >~]")
+_START = regex.compile(r"[<\[\]`【&\\]|(?<=\n|</think>)[ >~]")
 _CONTEXT = 24
 """How many characters of the previous piece are kept, for the patterns that look behind."""
+_MAX_RUN = 2000
+"""The most plain text that is passed on at once."""
 _BEFORE_AN_INDEX = regex.compile(r"(?<=\b[A-Za-z]|[_$\\]\w{0,16}|= ?)")
 _BEFORE_A_LIST = regex.compile(
     r"(?<=\b(?i:is|are|be|list|array|vector|interval|range|returns?|gives?|get|prints?):? )"
 )
-_MID_SENTENCE = regex.compile(r"(?<=\w )")
 _PUNCTUATION = regex.compile(r"[!-/:-@\[-`{-~]")
 _SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
 
 
+OnMarkup = Callable[[int, int, str], None]
+"""Takes the start and the end of some markup in a whole text, and what stands in for it."""
+
+
 class Scanner:
-    def __init__(self) -> None:
+    def __init__(self, on_markup: OnMarkup | None = None) -> None:
+        self._on_markup = on_markup
         self._before, self._held, self._fence = "\n", "", ""
-        self._hidden_until: regex.Pattern[str] | None = None
-        self._mention: list[str] | None = None
-        """What has followed a hiding tag in mid-sentence. If that tag is never closed, as in "the
-        <think> tag", it was only mentioned, and this text is read after all.
-        """
-        self._hides = True
+        self._hiding = False
+        """The held text opens with a tag such as <think>, and lacks the closing one."""
+        self._never_closed: set[str] = set()
 
     @property
     def waiting(self) -> bool:
         """Whether the text so far ends inside markup."""
-        return bool(self._held or self._hidden_until)
+        return bool(self._held)
 
     def scan(self, piece: str, last: bool) -> Iterator[str | float]:
         """Markdown, and the seconds of each pause in it."""
         text, at = self._before + self._held + piece, len(self._before)
+        searched, self._hiding = len(text) - len(piece) - _CONTEXT if self._hiding else 0, False
         while at < len(text):
-            if self._hidden_until:
-                at = self._skip_hidden(text, at, last)
-                if self._hidden_until:
-                    break
+            end = min(len(text), at + _MAX_RUN)
+            found = _START.search(text, at, end)
+            if (start := found.start() if found else end) > at:
+                yield self._literal(text[at:start])
+                at = start
                 continue
-            start = found.start() if (found := _START.search(text, at)) else len(text)
-            yield self._literal(text[at:start])
-            at, pattern = start, _IN_CODE if self._fence else _IN_PROSE
-            if not found or (not last and _may_go_on(pattern, text, at)):
+            pattern = _IN_CODE if self._fence else _IN_PROSE
+            if not last and _may_go_on(pattern, text, at):
                 break
             token = pattern.match(text, at)
-            if token and (meaning := self._meaning(token)) is not None:
-                yield meaning
-                at = token.end()
-            else:
+            if not token or (meaning := self._meaning(token)) is None:
                 yield self._literal(text[at])
                 at += 1
+                continue
+            end = token.end()
+            # A tag that is never closed hides nothing. It was only mentioned, or was cut off.
+            if (closing := _closing(token)) and closing not in self._never_closed:
+                if closed := regex.compile(closing, regex.I).search(text, max(end, searched)):
+                    end = closed.end()
+                elif last:
+                    self._never_closed.add(closing)
+                else:
+                    self._hiding = True
+                    break
+                searched = 0
+            if self._on_markup and not (pattern is _IN_PROSE and token["code"]):
+                words = meaning if isinstance(meaning, str) else ""
+                self._on_markup(at - len(self._before), end - len(self._before), words)
+            yield meaning
+            at = end
         self._before, self._held = text[max(0, at - _CONTEXT) : at], text[at:]
-        if last and self._mention:
-            mentioned, self._mention = "".join(self._mention), None
-            self._before, self._hidden_until, self._hides = " ", None, False
-            yield from self.scan(mentioned, last)
 
     def _literal(self, text: str) -> str:
         """Each line of code becomes a paragraph."""
@@ -108,14 +128,12 @@ class Scanner:
         if token["code"]:
             return _escaped(token["code"])
         if token["name"]:
-            if not tags.is_tag(token):
-                return None
-            if token["name"].lower() in tags.HIDDEN and not (token["closing"] or token["empty"]):
-                self._hide(token, f"</{token['name']} ?>")
-            return tags.meaning(token)
+            return tags.meaning(token) if tags.is_tag(token) else None
         if token["hiding"]:
-            self._hide(token, "-->" if token[0] == "<!--" else r"\[/THINK\]")
             return " "
+        if token["entity"]:
+            character = unescapeAll(token[0])
+            return None if character == token[0] else _escaped(characters.clean(character))
         if token["power"]:
             return token["power"].translate(_SUPERSCRIPTS)
         if token["pause"]:
@@ -125,22 +143,17 @@ class Scanner:
             return " " if _is_citation(token) else None
         return "]()" if token["target"] else ""
 
-    def _hide(self, opening: regex.Match[str], closing: str) -> None:
-        if self._hides:
-            self._hidden_until = regex.compile(closing, regex.I)
-            self._mention = [] if _MID_SENTENCE.match(opening.string, opening.start()) else None
 
-    def _skip_hidden(self, text: str, at: int, last: bool) -> int:
-        """Move past hidden text, but not past what may be the start of its closing tag."""
-        assert self._hidden_until
-        closing = self._hidden_until.search(text, at, partial=not last)
-        if closing and not closing.partial:
-            self._hidden_until = self._mention = None
-            return closing.end()
-        end = closing.start() if closing else len(text)
-        if self._mention is not None:
-            self._mention.append(text[at:end])
-        return end
+def _closing(token: regex.Match[str]) -> str | None:
+    """The pattern that ends the text which a token hides, if it hides any."""
+    if token["fence"]:
+        return None
+    if token["hiding"]:
+        return "-->" if token[0] == "<!--" else r"\[/THINK\]"
+    name = (token["name"] or "").lower()
+    return (
+        f"</{name} ?>" if name in tags.HIDDEN and not (token["closing"] or token["empty"]) else None
+    )
 
 
 def _may_go_on(pattern: regex.Pattern[str], text: str, at: int) -> bool:

@@ -1,48 +1,30 @@
-"""Skips words in a script that a language's phonemizer would ignore, or read as letter names."""
+"""Words in a script that a language's phonemizer would ignore, or read as the names of letters."""
 
 from functools import cache
 
 import regex
+from anyascii import anyascii
+from babel.core import get_global
 
-_SCRIPTS = {
-    "Arabic": "ar fa ps sd ug ur",
-    "Armenian": "hy",
-    "Bengali": "as bn",
-    "Cyrillic": "ba be bg kk ky mk mn ru sr tg tt uk",
-    "Devanagari": "hi mr ne sa",
-    "Ethiopic": "am ti",
-    "Georgian": "ka",
-    "Greek": "el",
-    "Gujarati": "gu",
-    "Gurmukhi": "pa",
-    "Han": "ja ko yue zh",
-    "Hangul": "ko",
-    "Hebrew": "he yi",
-    "Hiragana": "ja",
-    "Kannada": "kn",
-    "Katakana": "ja",
-    "Khmer": "km",
-    "Lao": "lo",
-    "Malayalam": "ml",
-    "Myanmar": "my",
-    "Oriya": "or",
-    "Sinhala": "si",
-    "Tamil": "ta",
-    "Telugu": "te",
-    "Thai": "th",
-    "Tibetan": "bo",
-}
+_COMBINED = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani Hira Kana", "Kore": "Hang Hani"}
+"""CLDR's names for writing systems that are not one of Unicode's scripts."""
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}'’]*")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 _UNSPACED_ALPHABET = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
-_STRANDED = regex.compile(r"(?<! ) ++(?=[.,;:!?](?!\S))")
-_EMPTY_BRACKETS = regex.compile(r"[(（\[「『“«][\s,、，・]*+[)）\]」』”»]")
+_INHERENT_VOWEL = regex.compile(
+    r"(?<![\p{Thai}\p{Lao}])(?<=\p{InSC=Consonant}\p{InSC=Nukta}?)"
+    r"(?=\p{InSC=Consonant}|\p{InSC=Bindu}|\p{InSC=Vowel_Independent})"
+)
+"""In the scripts of India, a consonant with no vowel sign is followed by an "a"."""
+_NO_VOWELS = regex.compile(r"[\p{Arabic}\p{Hebrew}]")
+_CLUSTER = regex.compile(r"(?<=[^aeiou])(?=[^aeiouh])|(?<=[^aeioucdgkstz])(?=h)")
 
 
 @cache
 def _foreign(language: str) -> regex.Pattern[str]:
-    own = ["Latin", "Common", *(s for s, codes in _SCRIPTS.items() if language in codes.split())]
-    letter = r"[^\P{L}" + "".join(rf"\p{{{script}}}" for script in own) + "]"
+    usual = get_global("likely_subtags").get(language, "und_Latn").split("_")[1]
+    own = ["Latin", "Common", *_COMBINED.get(usual, usual).split()]
+    letter = r"[^\P{L}" + "".join(rf"\p{{Script={script}}}" for script in own) + "]"
     # A lone Greek letter is a symbol, and naming it is the right way to read it.
     symbol = r"\p{Greek}(?!\p{Greek})"
     return regex.compile(rf"(?!{symbol}){letter}(?:{letter}|[\p{{M}}ー\u200c\u200d])*")
@@ -54,32 +36,33 @@ def unreadable(text: str, language: str) -> str | None:
     return found[0] if found else None
 
 
-class WordSkipper:
-    """Takes the unreadable words out of the parts of one text, and keeps count."""
+def mostly_unreadable(text: str, language: str) -> bool:
+    if text.isascii():
+        return False
+    foreign = _foreign(language)
+    return sum(map(_size, foreign.findall(text))) > word_count(foreign.sub(" ", text))
 
-    def __init__(self) -> None:
-        self.first_skipped, self.skipped_words = "", 0
-        self.skipped_size = self._kept_size = 0.0
-        self._uncounted: list[str] = []
-        """Readable text. Its words are counted only if something is skipped, which is rare."""
 
-    @property
-    def mostly_skipped(self) -> bool:
-        while self.skipped_words and self._uncounted:
-            self._kept_size += sum(map(_size, _WORD.findall(self._uncounted.pop())))
-        return self.skipped_size > self._kept_size
+def word_count(text: str) -> float:
+    return sum(map(_size, _WORD.findall(text)))
 
-    def readable(self, text: str, language: str) -> str:
-        if first := unreadable(text, language):
-            foreign = _foreign(language)
-            words = foreign.findall(text)
-            self.first_skipped = self.first_skipped or first
-            self.skipped_words += len(words)
-            self.skipped_size += sum(map(_size, words))
-            text = _EMPTY_BRACKETS.sub("", foreign.sub(" ", text))
-            text = _STRANDED.sub("", text)
-        self._uncounted.append(text)
-        return text
+
+def romanized(text: str, language: str) -> str:
+    """The text with its unreadable words in Latin letters, which every phonemizer reads."""
+    return text if text.isascii() else _foreign(language).sub(_in_latin, text)
+
+
+def _in_latin(found: regex.Match[str]) -> str:
+    word = found[0]
+    latin = regex.sub("[^A-Za-z]", "", anyascii(_INHERENT_VOWEL.sub("a", word)))
+    if regex.search(r"\p{Han}", word):  # each character's reading starts with a capital
+        latin = regex.sub("(?<=.)(?=[A-Z])", " ", latin)
+    elif _NO_VOWELS.match(word):  # with only its consonants, the word would be spelled out
+        latin = _CLUSTER.sub("a", latin.lower())
+    elif not word.isupper():
+        latin = latin.capitalize()
+    before, after = found.string[found.start() - 1 : found.start()], found.string[found.end() :][:1]
+    return " " * before.isalnum() + latin + " " * after.isalnum()
 
 
 def _size(letters: str) -> float:

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 
+import regex
+
 from speechgate.text.words import ABBREVIATION, CLOSERS
 
 MAX_CHARACTERS = 250
+_MAX_SECTION = 2000
 
 _SENTENCE_END = re.compile(rf"(?<![.!?…])[.!?…]+[{CLOSERS}]*(?=\s)|[。！？।॥؟۔።։။។]+[{CLOSERS}]*")
 _NEXT_LETTER = re.compile(r"\s*(.?)")
@@ -15,6 +18,8 @@ _MAY_TAKE_A_NUMBER = re.compile(
     r"\b(Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|No|[Ff]ig|[Vv]ol|Ch|pp|Apt|ext)\. *$"
 )
 """Abbreviations whose stop ends a sentence or not, depending on the word that has yet to come."""
+_LAST_LINE_END = regex.compile(r"(?r)(?<!\w[-‐\xad] ?\r?)\n")
+"""A line that ends in a hyphen waits for the rest of its word."""
 # Where a long sentence may be cut, best first.
 _BREAKS = (re.compile(r"[.,;:—،؛]\s|[，、；：]"), re.compile(r"\s"))
 _WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")
@@ -30,13 +35,25 @@ def finished(text: str) -> int:
     *whole, rest = _sentences(text)
     if whole and not rest.strip() and _MAY_TAKE_A_NUMBER.search(whole[-1]):
         whole.pop()
-    if cut := max(sum(map(len, whole)), text.rfind("\n") + 1):
+    line_end = _LAST_LINE_END.search(text)
+    if cut := max(sum(map(len, whole)), line_end.end() if line_end else 0):
         return cut
     if len(text) <= MAX_CHARACTERS:
         return 0
     # Cut near the end, or a long text with no sentences would be searched again after every cut.
     start = ((len(text) - 1) // MAX_CHARACTERS - 1) * MAX_CHARACTERS
     return start + _last_break(text[start : start + MAX_CHARACTERS])
+
+
+def sections(text: str) -> Iterator[str]:
+    """Cut a text into parts that are quick to read: between paragraphs, or else sentences."""
+    start = 0
+    while len(text) - start > _MAX_SECTION:
+        head = text[start : start + _MAX_SECTION]
+        size = head.rfind("\n\n") + 1 or sum(map(len, [*_sentences(head)][:-1])) or finished(head)
+        yield head[:size]
+        start += size
+    yield text[start:]
 
 
 def first_sentence(text: str) -> str:

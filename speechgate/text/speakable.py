@@ -2,17 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from speechgate.text import characters, english, numbers
+from speechgate.text import characters, english, foreign, scripts
 from speechgate.text.languages import UNSPACED, language_code
 from speechgate.text.markup import Block, MarkupStripper
-from speechgate.text.sentences import fit, split_sentences
+from speechgate.text.sentences import fit, sections, split_sentences
 
 SENTENCE_PAUSE, _BLOCK_PAUSE, _CUT_PAUSE = 0.2, 0.5, 0.05
 _MAX_SENTENCE_LENGTH = 1000
 """Limits the time that normalization takes on text with no punctuation."""
+_SPACED = "[0-9A-Za-z\u00c0-\u0dff]"
+"""A character of a script that sets spaces between its words."""
+
+OnSentence = Callable[[str, list[str], str], None]
+"""Takes a sentence as it is written, the words that are said for it, and its language."""
 
 
 class Piece(NamedTuple):
@@ -29,10 +34,16 @@ class Dictionary:
         entries = sorted(spellings.items(), key=lambda entry: (-len(entry[0]), entry[0]))
         self._spoken = [spoken for _, spoken in entries]
         patterns = (_word_pattern(_as_read(written)) for written, _ in entries)
-        self._pattern = re.compile("|".join(patterns) or "(?!)")
+        self._pattern = re.compile(f"(?!(?<={_SPACED}){_SPACED})(?:{'|'.join(patterns) or '(?!)'})")
 
     def apply(self, text: str) -> str:
+        if not self._spoken:
+            return text
         return self._pattern.sub(lambda found: self._spoken[(found.lastindex or 1) - 1], text)
+
+    def masked(self, text: str) -> str:
+        """The text with each entry as one word, so that no sentence ends in "Yahoo! Mail"."""
+        return self._pattern.sub(lambda found: "X" * len(found[0]), text) if self._spoken else text
 
 
 def _as_read(written: str) -> str:
@@ -40,48 +51,59 @@ def _as_read(written: str) -> str:
 
 
 def _word_pattern(written: str) -> str:
-    spaced = "[0-9A-Za-z\u00c0-\u0dff]"  # scripts that set spaces between their words
     body = r"\s+".join(map(re.escape, written.split()))
-    before = f"(?<!{spaced})" if re.match(spaced, written) else ""
-    after = f"(?!{spaced})" if re.match(spaced, written[-1:]) else ""
-    return f"{before}((?{'i' * written.islower()}:{body})){after}"
+    after = f"(?!{_SPACED})" if re.match(_SPACED, written[-1:]) else ""
+    return f"((?{'i' * written.islower()}:{body})){after}"
 
 
-def blocks(
-    text: str,
-    dictionary: Dictionary | None,
-    markup: MarkupStripper | None = None,
-    last: bool = True,
-) -> list[Block]:
-    """The text's paragraphs and pauses. With no dictionary, normalizing is off and markup stays.
+def blocks(text: str, markup: MarkupStripper | None, last: bool = True) -> Iterator[Block]:
+    """The text's paragraphs and pauses, in bounded steps. With no `markup`, the markup stays.
 
     The pieces of one text share a `markup`, and all but the final piece have `last` false.
     """
     text = characters.clean(text)
-    if dictionary is None:
-        return [*re.split(r"\n\s*\n", text)]
-    return [
-        dictionary.apply(characters.fold(block)) if isinstance(block, str) else block
-        for block in (markup or MarkupStripper()).blocks(text, last)
-    ]
+    if markup is None:
+        return (block for section in sections(text) for block in re.split(r"\n\s*\n", section))
+    found = markup.blocks(text, last)
+    return (characters.fold(block) if isinstance(block, str) else block for block in found)
 
 
-def pieces(block: Block, language: str, normalize: bool) -> Iterator[Piece]:
-    """Split a paragraph into pieces to synthesize. `language` is a tag such as en-GB."""
+def pieces(
+    block: Block,
+    language: str,
+    dictionary: Dictionary | None,
+    on_sentence: OnSentence | None = None,
+) -> Iterator[Piece]:
+    """Split a paragraph into pieces to synthesize. `language` is a tag such as en-GB. With no
+    dictionary, normalizing is off.
+    """
     if not isinstance(block, str):
         yield Piece("", block)
         return
-    sentences = [each for each in split_sentences(block, _MAX_SENTENCE_LENGTH) if _speakable(each)]
-    for left, sentence in zip(range(len(sentences), 0, -1), sentences, strict=True):
-        if normalize:
+    code, sentences = language_code(language) or "", [*_sentences(block, dictionary)]
+    for left, written in zip(range(len(sentences), 0, -1), sentences, strict=True):
+        sentence = scripts.romanized(dictionary.apply(written) if dictionary else written, code)
+        if dictionary:
             sentence = _normalized(sentence, language)
             if left == 1 and sentence[-1:].isalnum():  # a heading, or an item of a list
-                sentence += "。" if language_code(language) in UNSPACED else "."
-        parts = [part for part in fit(sentence) if _speakable(part)]
+                sentence += "。" if code in UNSPACED else "."
+        parts = [part for part in fit(sentence) if has_words(part)]
+        if on_sentence:
+            on_sentence(written, " ".join(parts).split(), code)
         yield from (Piece(part, _CUT_PAUSE) for part in parts[:-1])
         yield from (
             Piece(part, SENTENCE_PAUSE if left > 1 else _BLOCK_PAUSE) for part in parts[-1:]
         )
+
+
+def _sentences(paragraph: str, dictionary: Dictionary | None) -> Iterator[str]:
+    paragraph, end = " ".join(paragraph.split()), 0
+    masked = dictionary.masked(paragraph) if dictionary else paragraph
+    for sentence in split_sentences(masked, _MAX_SENTENCE_LENGTH):
+        start = masked.index(sentence, end)
+        end = start + len(sentence)
+        if has_words(sentence):
+            yield paragraph[start:end]
 
 
 def _normalized(sentence: str, language: str) -> str:
@@ -90,11 +112,11 @@ def _normalized(sentence: str, language: str) -> str:
         day_first = language.lower() not in ("en", "en-us")
         sentence = english.spell_out(sentence, day_first)
     else:
-        sentence = numbers.reorder(sentence, code)
+        sentence = foreign.spell_out(sentence, code)
     # eSpeak does not pause at an ellipsis or a dash, and joins the words around dots. Use a comma.
     return re.sub(r"(?<=\w)(?: ?(?:\.{3}|…|--) ?| [-–] )(?=\w)", ", ", sentence)
 
 
-def _speakable(text: str) -> bool:
+def has_words(text: str) -> bool:
     """Whether the text is more than punctuation, which eSpeak would read out by name if alone."""
     return any(unicodedata.category(each)[0] in "LNS" or each in "#%&@" for each in text)

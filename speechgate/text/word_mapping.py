@@ -4,51 +4,108 @@ A position in the other form counts its words, so 2.5 is halfway through the thi
 """
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import accumulate, groupby
 
 import regex
 
-from speechgate.text import tags
+from speechgate.text import characters, scripts
 from speechgate.text.alignment import WORD, Span, as_spoken
 from speechgate.text.letter_matching import Letters, pair_letters
+from speechgate.text.markup import EMOJI
 from speechgate.text.speakable import Dictionary
 from speechgate.text.words import spread
 
-_HIDDEN = "|".join(sorted(tags.HIDDEN))
-_UNSPOKEN = regex.compile(
-    rf"(?is:<(?P<hidden>{_HIDDEN})\b[^<>]{{0,200}}>.*?(?:</(?P=hidden) ?>|\Z)"
-    r"|\[THINK\].*?(?:\[/THINK\]|\Z)|<!--.*?(?:-->|\Z)|\[(?:pause|break)[^\[\]]{0,20}\])"
-    r"|\]\([^\s()]{0,2000}\)|\[\^?\d{1,3}\]|[*_`|]|(?<![^\s])[#>+•-]++(?!\S)"
-    rf"|{tags.TAG}"
-)
-"""Markup, roughly. It is kept from matching, because it may repeat the words that are spoken."""
+_LETTER = regex.compile(r"[\p{L}\p{N}]|\Z")
 _SIGN = regex.compile(r"[\p{Sc}\p{Sm}%‰&@#°]")
 """These are spoken even when they stand alone, as in "20 €"."""
 
 
-def locate_written(
-    text: str, spoken: Sequence[str], language: str, dictionary: Dictionary | None
-) -> list[tuple[str, Span]]:
-    """Each of the text's words as it is written, and its place among the `spoken` words.
+class WordLocator:
+    """Places the words of a whole text, as they are written, among the words that are spoken.
 
-    With no dictionary, the text was not normalized, and its markup was spoken too.
+    The scanner tells which characters are markup. Every other letter comes back in some sentence,
+    in order, so counting letters shows which words a sentence was made from.
     """
-    key = cache(lambda word: as_spoken(word, language) or "".join(_SIGN.findall(word)))
-    found = [*WORD.finditer(text.rstrip())]
-    if dictionary:
-        text = _UNSPOKEN.sub(_blanked, text)
-    written = (text[slice(*each.span())].strip() for each in found)
-    keys = [key(dictionary.apply(word) if dictionary else word) for word in written]
-    spans = locate(keys, [*map(key, spoken)])
-    return [(each[0].strip(), span) for each, span in zip(found, spans, strict=True)]
 
+    def __init__(self, text: str, dictionary: Dictionary | None) -> None:
+        """With no dictionary, the text is not normalized."""
+        self.located: deque[tuple[str, Span]] = deque()
+        """The words whose places are known, for the caller to take."""
+        self._text, self._dictionary = text, dictionary
+        self._markup: list[tuple[int, int, str]] = []
+        self._words: list[str] = []
+        self._kept = ""
+        """The words without their markup and white space."""
+        self._ends: list[int] = []
+        """Where each word ends in `_kept`."""
+        self._at = self._placed = self._spoken = 0
+        """How far the sentences have come in `_kept`, in `_words` and in the spoken words."""
+        self._spans: dict[int, Span] = {}
+        self._end = 0.0
 
-def _blanked(markup: regex.Match[str]) -> str:
-    is_text = markup["name"] and not tags.is_tag(markup)
-    return markup[0] if is_text else " " * len(markup[0])
+    def add_markup(self, start: int, end: int, meaning: str) -> None:
+        self._markup.append((start, end, meaning))
+
+    def split_words(self) -> Iterator[None]:
+        """Run this to its end after the last markup, and before the first sentence."""
+        text, kept, at = [*characters.clean(self._text)], [], 0
+        for start, end, meaning in self._markup:
+            text[start:end] = meaning.ljust(end - start)[: end - start]
+            yield
+        for found in WORD.finditer(self._text.rstrip()):
+            start, at = at, at + len(characters.clean(found[0]))
+            word = "".join(text[start:at])
+            word = characters.fold(EMOJI.sub(" ", word)) if self._dictionary else word
+            kept.append("".join(word.split()))
+            self._words.append(found[0].strip())
+            yield
+        self._kept, self._ends = "".join(kept), [*accumulate(map(len, kept))]
+
+    def add_sentence(self, written: str, spoken: Sequence[str], language: str) -> None:
+        @cache
+        def key(word: str) -> str:
+            return as_spoken(word, language) or "".join(_SIGN.findall(word))
+
+        def respelt(word: str) -> str:
+            word = self._dictionary.apply(word) if self._dictionary else word
+            return scripts.romanized(word, language)
+
+        sources = self._sources(written)
+        spans = locate([key(respelt(word)) for word in sources.values()], [*map(key, spoken)])
+        for index, (start, end) in zip(sources, spans, strict=True):
+            if start < end:
+                first = self._spans.get(index, (self._spoken + start,))[0]
+                self._spans[index] = first, self._spoken + end
+        self._spoken += len(spoken)
+        self._place(max(sources, default=0))  # the last word may go on in the next sentence
+
+    def finish(self) -> None:
+        self._place(len(self._words))
+
+    def _sources(self, sentence: str) -> dict[int, str]:
+        """The sentence's characters, by the index of the word that they come from."""
+        sources: dict[int, str] = {}
+        letter = -1
+        for character in "".join(sentence.split()):
+            if letter < self._at and (found := _LETTER.search(self._kept, self._at)):
+                letter = found.start()
+            if _LETTER.match(character):
+                self._at = min(letter + 1, len(self._kept))
+            else:  # a mark that the text lacks, such as the comma between two cells, stays put
+                self._at = self._kept.find(character, self._at, letter) + 1 or self._at
+            index = bisect_right(self._ends, max(0, self._at - 1))
+            sources[index] = sources.get(index, "") + character
+        return sources
+
+    def _place(self, count: int) -> None:
+        for index in range(self._placed, min(count, len(self._words))):
+            start, self._end = self._spans.pop(index, (self._end, self._end))
+            self.located.append((self._words[index], (start, self._end)))
+            self._placed += 1
 
 
 def locate(words: Sequence[str], other: Sequence[str]) -> list[Span]:

@@ -10,7 +10,7 @@ SPOKEN = ["en", "es", "fr", "it", "pt", "ru"]
 
 
 def chosen(*paragraphs):
-    return LanguageChooser("en", SPOKEN).choose(paragraphs)
+    return [*LanguageChooser("en", SPOKEN).choose(paragraphs)]
 
 
 def test_each_paragraph_gets_its_language():
@@ -41,7 +41,7 @@ def test_short_or_doubtful_text_stays_with_the_default(text):
 def test_no_harvard_sentence_leaves_english(data):
     for line in (data / "text/harvard_sentences.txt").read_text().splitlines():
         chooser = LanguageChooser("en", SPOKEN)
-        assert (chooser.choose([line]), chooser.unspoken) == (["en"], []), line
+        assert ([*chooser.choose([line])], chooser.unspoken) == (["en"], []), line
 
 
 def test_a_short_paragraph_follows_its_neighbour_unless_it_reads_as_the_default():
@@ -50,16 +50,16 @@ def test_a_short_paragraph_follows_its_neighbour_unless_it_reads_as_the_default(
 
 def test_a_language_with_no_voice_is_reported_and_left_to_the_default():
     chooser = LanguageChooser("en", SPOKEN)
-    assert chooser.choose([FRENCH, GERMAN, GERMAN]) == ["fr", "en", "en"]
+    assert [*chooser.choose([FRENCH, GERMAN, GERMAN])] == ["fr", "en", "en"]
     assert chooser.unspoken == ["de"]
     chooser = LanguageChooser("en", SPOKEN, possible=["de"])
-    assert (chooser.choose([GERMAN, ENGLISH]), chooser.unspoken) == (["de", "en"], [])
+    assert ([*chooser.choose([GERMAN, ENGLISH])], chooser.unspoken) == (["de", "en"], [])
 
 
 def test_a_stream_waits_only_at_an_unclear_start_and_only_if_there_is_a_choice():
     chooser = LanguageChooser("en", SPOKEN, by_sentence=True)
     assert [*map(chooser.needs_more, ("Hola,", "Thank you.", FRENCH))] == [True, False, False]
     assert not LanguageChooser("en", ["en"], by_sentence=True).needs_more("Hola,")
-    assert chooser.choose(["Hola,"], following=SPANISH) == ["es"]
+    assert [*chooser.choose(["Hola,"], following=SPANISH)] == ["es"]
     assert not chooser.needs_more("Hola,")
-    assert chooser.choose([ENGLISH]) == ["en"]
+    assert [*chooser.choose([ENGLISH])] == ["en"]

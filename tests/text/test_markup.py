@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from speechgate.core.errors import InvalidRequestError
 from speechgate.core.tts import text_stream
 from speechgate.text.characters import fold
 from speechgate.text.markup import MarkupStripper
@@ -83,7 +82,7 @@ CASES = {
         ("<style>p {}</style><!-- A. B. -->Shown<script>f(1)</script>", "Shown."),
         ("10<sup>3</sup>", "ten cubed."),
         ("Press <Enter> for List<Option>", "Press <Enter> for List<Option>"),
-        ("If a<b and c>d", "If a<b and c>d."),
+        ("If a<b and c>d", "If a less than b and c greater than d."),
         ("<reply>Hi</reply>\n<my_note>\nBye\n</my_note>", "Hi. Bye."),
         ("Use `<div>` here", "Use <div> here."),
         ('Wait <break time="2s" for it', "Wait. for it."),
@@ -94,7 +93,8 @@ CASES = {
         ("<think>Hmm. Let me\n\n```\nsee.</think>Hello.", "Hello."),
         ("<Thinking>Hmm.</Thinking>Hi <THINK>Hmm. So.</think> you.", "Hi you."),
         ("[THINK]Hmm.[/THINK]Hello.<|im_end|>", "Hello."),
-        ("Hello. <think>Never. Closed.", "Hello."),
+        ("Hello. <think>Never. Closed.", "Hello. Never. Closed."),
+        ("[THINK]One. <!-- Two. <think>No.</think> <style>Three.", "One. Two. Three."),
         ("<think>Привет. 你好。</think>\n\n# Title", "Title."),
         ("The <think> tag hides. It is new.", "The tag hides. It is new."),
         ("Write `<think>` first. Then `</think>`.", "Write <think> first. Then </think>."),
@@ -107,6 +107,11 @@ CASES = {
         ("Run\n~~~\nnever\nclosed", "Run. never. closed."),
         ("| Yes. No | `a|b` |\n|--|--|", "Yes. No, a|b."),
         ("So $x*y*z$ or 2**3", "So x times y times z or two cubed."),
+        (r"The \*best\* \_one\_ is 2\*3", "The best one is two times three."),
+        ("Go [on](a 'b c') to <https://x.org> at caf&eacute;", "Go on to x dot org at café."),
+        ("A posi-\ntive, con\xad\ncrete one", "A positive, concrete one."),
+        ("Up-to-\ndate Anglo-\nSaxon pre-\nand post", "Up-to-date Anglo-Saxon pre- and post."),
+        (">$5 each\n\n> 5 each", "greater than five dollars each. five each."),
         ("Due on Jan. 15 at last", "Due on January fifteenth at last."),
     ],
 }
@@ -135,32 +140,16 @@ def test_the_dictionary_matches_styled_words_and_may_be_written_in_them():
 
 
 @pytest.mark.parametrize(
-    ("text", "spoken", "count"),
+    ("text", "spoken"),
     [
-        ("We went to Kyoto (京都) in spring.", "We went to Kyoto in spring.", 1),
-        ("Say नमस्ते or コーヒー, not π.", "Say or, not π.", 2),
-        ("He wrote Война и мир in six years.", "He wrote in six years.", 3),
+        ("Hello 京都 and Москва friends", "Hello Jing Dou and Moskva friends."),
+        ("Say नमस्ते or 서울, not π.", "Say Namaste or Seoul, not π."),
+        ("He wrote Война и мир in the СССР.", "He wrote Voyna I Mir in the SSSR."),
+        ("An iPhone手机 says مرحبا.", "An iPhone Shou Ji says marahab."),
     ],
 )
-def test_a_few_unreadable_words_are_skipped_and_counted(text, spoken, count):
-    reader = frontend()
-    assert [piece.text for piece in reader.pieces(text)] == [spoken]
-    assert reader.skipper.skipped_words == count
-
-
-@pytest.mark.parametrize(
-    "text", ["Привет", "Это мой новый iPhone.", "我今天买了一个新的 iPhone Pro。"]
-)
-def test_text_that_is_mostly_unreadable_is_refused(text):
-    for read in (said, said_in_pieces):
-        with pytest.raises(InvalidRequestError, match="script"):
-            read(text)
-
-
-def test_a_stream_may_open_with_a_foreign_word_but_not_go_on_in_that_script():
-    assert said_in_pieces("你好！That means hello.") == "That means hello."
-    with pytest.raises(InvalidRequestError, match="script"):
-        frontend().pieces("Привет, мир. " * 10, last=False)
+def test_words_in_another_script_are_said_in_latin_letters(text, spoken):
+    assert said(text) == spoken
 
 
 @pytest.mark.parametrize(
@@ -233,10 +222,6 @@ def test_broken_markup_leaves_the_same_letters_wherever_it_is_cut(parts):
 
 @seeded
 @given(st.one_of(st.text(max_size=40), ODD.map("".join)), st.sampled_from(["en-US", "de", "ja"]))
-def test_any_text_is_spoken_or_refused_for_its_script(text, language):
-    try:
-        pieces = list(frontend(language).pieces(text))
-    except InvalidRequestError as error:
-        assert "script" in str(error)
-    else:
-        assert all(len(piece.text) <= MAX_CHARACTERS and piece.pause <= 10 for piece in pieces)
+def test_any_text_gives_pieces_of_a_bounded_size(text, language):
+    pieces = list(frontend(language).pieces(text))
+    assert all(len(piece.text) <= MAX_CHARACTERS and piece.pause <= 10 for piece in pieces)

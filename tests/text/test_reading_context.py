@@ -114,3 +114,59 @@ US, UK
 """)
 def test_shouted_words_are_words_and_abbreviations_stay_letters(written, spoken):
     assert spell_out(written) == spoken
+
+
+@cases("""
+It is –4 °C | It is minus four degrees Celsius
+‑2, -½, $-5 or (–3) | minus two, minus one half, minus five dollars or (minus three)
+5 –9 and -5–-1 | five to nine and minus five to minus one
+<5 ms, aged >12 | less than five milliseconds, aged greater than twelve
+p<.05 and 5<x<9 | p less than point zero five and five less than x less than nine
+≤ 3 or >=$5 | less than or equal to three or greater than or equal to five dollars
+≈3 +/-1e-5 | approximately three plus or minus one times ten to the power of minus five
+List<T> and <Enter>
+""")
+def test_a_sign_is_never_dropped(written, spoken):
+    assert spell_out(written) == spoken
+
+
+@cases("""
+1h 30m, or 2m30s | one hour thirty minutes, or two minutes thirty seconds
+5m 3m, 5m ago | five meters three meters, five minutes ago
+in 30s, in the 30s | in thirty seconds, in the thirties
+1013 hPa | one thousand and thirteen hectopascals
+35 µg/m³, in µg/m³ | thirty five micrograms per cubic meter, in micrograms per cubic meter
+5 mg/kg/day | five milligrams per kilogram per day
+9 m/s^2 and 1 ft² | nine meters per second squared and one square foot
+5 mV, 1 GWh, 4 GiB | five millivolts, one gigawatt-hour, four gibibytes
+7 L/100km | seven liters per one hundred kilometers
+She is 5'11" | She is five feet eleven inches
+It draws 2 A. | It draws two amperes.
+a 5K run, 3 in a row, Room 12 C | a five K run, three in a row, Room twelve C
+min/max in GB
+""")
+def test_a_unit_is_named_and_similar_letters_are_not(written, spoken):
+    assert spell_out(written) == spoken
+
+
+@cases("""
+2025-03-04T14:30:00Z | March fourth, twenty twenty five, at fourteen thirty UTC
+19990304T0905+0530 | March fourth, nineteen ninety nine, at nine oh five UTC plus five thirty
+1999-03-04 09:05:00.000-05:00 | March fourth, nineteen ninety nine, at nine oh five UTC minus five
+1999-03-04 09:05-10:05 | March fourth, nineteen ninety nine, at nine oh five to ten oh five
+2025-03, 2010-11 | March twenty twenty five, twenty ten to eleven
+""")
+def test_an_iso_timestamp_is_a_date_and_a_time(written, spoken):
+    assert spell_out(written) == spoken
+
+
+@cases("""
+Take Oak St to Elm Dr and stop | Take Oak Street to Elm Drive and stop
+Follow Oak St. Then stop. | Follow Oak Street. Then stop.
+42nd St NW is shut | forty second Street North West is shut
+Visit St Paul with Dr Lee | Visit Saint Paul with Doctor Lee
+Nooo, it is sooo far | No, it is so far
+The Dr said so
+""")
+def test_a_short_form_is_read_by_its_neighbours(written, spoken):
+    assert spell_out(written) == spoken

@@ -7,12 +7,12 @@ import pytest
 from speechgate.text.numbers import spell_digits
 from speechgate.text.scripts import unreadable
 from speechgate.text.sentences import MAX_CHARACTERS, split_sentences
-from speechgate.text.speakable import Dictionary, blocks, pieces
+from tests.support.frontend import OneVoice
 
 
 def said(text, language="en-US", normalize=True, **spellings):
-    found = blocks(text, Dictionary(spellings) if normalize else None)
-    return [piece.text for block in found for piece in pieces(block, language, normalize)]
+    pieces = OneVoice(language, spellings if normalize else None).pieces(text)
+    return [piece.text for piece in pieces]
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,25 @@ def test_the_region_decides_which_number_is_the_month():
 
 
 def test_another_language_keeps_its_own_numbers():
-    assert said("1.234.567 euro, 40–60°C, $5.", "it") == ["1.234.567 euro, 40 a 60°C, 5 $."]
+    assert said("1.234.567 euro, 40–60°C, $5.", "it") == [
+        "1.234.567 euro, 40 a 60 gradi Celsius, 5 $."
+    ]
     assert spell_digits("2.000 e 3,5.", "it") == "duemila e tre virgola cinque."
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "spoken"),
+    [
+        ("de", "Bei –4 °C und <5 ms.", "Bei minus 4 Grad Celsius und weniger als 5 Millisekunden."),
+        ("de", "Am 2025-03-04T14:30:00Z.", "Am 4. März 2025, 14:30 UTC."),
+        ("fr", "-4 et ≥1 km, 1013 hPa.", "moins 4 et au moins 1 kilomètre, 1013 hectopascals."),
+        ("ru", "-5 °C или 2 °C.", "минус 5 градусов Цельсия или 2 градуса Цельсия."),
+        ("it", "Il 2020 ha 5 mi.", "Il 2020 ha 5 mi."),
+        ("xx", "–4 km", "−4 km."),
+    ],
+)
+def test_other_languages_say_their_signs_units_and_dates(language, written, spoken):
+    assert said(written, language) == [spoken]
 
 
 def test_hindi_numbers_are_spelled_for_engines_that_read_only_letters():
@@ -101,9 +118,7 @@ def test_markdown_loses_its_marks_and_none_of_its_words():
 
 
 def test_a_heading_is_followed_by_a_longer_pause():
-    heading, first, _ = [
-        p for b in blocks("# A\nBee. Cee.", Dictionary({})) for p in pieces(b, "en", True)
-    ]
+    heading, first, _ = OneVoice("en", {}).pieces("# A\nBee. Cee.")
     assert heading.pause > first.pause
 
 
@@ -112,6 +127,10 @@ def test_the_dictionary_matches_whole_words_and_case_only_if_it_has_capitals():
     assert said("SQL, MySQL, US, us, C#, 北京", **spellings) == [
         r"sequel, MySQL, you ess, us, see sharp, Bei\one jing."
     ]
+
+
+def test_no_sentence_ends_inside_a_dictionary_entry():
+    assert said("Use Yahoo! Mail. Now.", **{"Yahoo! Mail": "webmail"}) == ["Use webmail.", "Now."]
 
 
 def test_normalizing_can_be_turned_off():

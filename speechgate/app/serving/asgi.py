@@ -51,7 +51,6 @@ _EXPOSED_HEADERS = (
     "retry-after",
     "x-should-retry",
     "x-truncated-inputs",
-    "x-skipped-words",
     "x-speech-voices",
     "x-speech-warning",
 )

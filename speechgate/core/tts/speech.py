@@ -22,8 +22,7 @@ from speechgate.core.tts.voice_router import VoiceRouter
 from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text import speakable
 from speechgate.text.language_choice import ENOUGH_WORDS
-from speechgate.text.languages import language_code
-from speechgate.text.word_mapping import locate_written
+from speechgate.text.word_mapping import WordLocator
 from speechgate.text.words import Word
 
 log = logging.getLogger(__name__)
@@ -59,7 +58,6 @@ class Notes:
 
     voices: dict[str, None] = field(default_factory=dict)
     """The voices that speak, in order."""
-    skipped_words: int = 0
     warning: str = ""
     """Says that the text is in a language that has no voice."""
 
@@ -90,9 +88,9 @@ class Speech(AudioStream):
         self._router, self._text, self._timer = router, request.text, timer
         self.open_ended = isinstance(request.text, TextStream)
         normalize = options.normalize if request.normalize is None else request.normalize
-        self._dictionary = options.dictionary if normalize else None
-        param = None if self.open_ended else "input"
-        self._frontend = TextFrontend(self._dictionary, request.output.speed, param)
+        dictionary = options.dictionary if normalize else None
+        self._locator = WordLocator(str(request.text), dictionary) if timer else None
+        self._frontend = TextFrontend(dictionary, request.output.speed, self._locator)
         self.notes = Notes()
         self.on_notes: Callable[[Notes], None] = lambda notes: None
         """Is called when more of the text has been read. For a whole text, before any audio."""
@@ -101,7 +99,8 @@ class Speech(AudioStream):
 
     def take_words(self) -> Iterator[Word]:
         """The caller's words whose times have become known since the last call."""
-        return self._timer.take(self._output.speed, self._codec_delay) if self._timer else iter(())
+        if self._timer and self._locator:
+            yield from self._timer.take(self._locator, self._output.speed, self._codec_delay)
 
     async def _scheduled(self, live: bool) -> AsyncGenerator[AudioChunk]:
         seconds = self._record.models
@@ -122,16 +121,24 @@ class Speech(AudioStream):
             for job in await self._jobs(self._text, last=True):
                 yield job
             return
+        held: list[Iterator[SpeechJob]] = []
         async with aclosing(self._text.sentences(lambda: bool(self._engine_rate))) as texts:
             async for text in texts:
                 measures["text_chars"] = measures.get("text_chars", 0) + len(text)
                 words = ENOUGH_WORDS if self._router.needs_more(text) else 0
-                for job in await self._jobs(text, False, await self._text.peek(words)):
+                held.append(await self._jobs(text, False, await self._text.peek(words)))
+                if self._router.refusal:  # nothing is said until more text decides
+                    continue
+                for job in chain(*held):
                     yield job
+                held.clear()
                 self.marks.append(Mark(self.seconds, int(measures["text_chars"])))
         if self._frontend.waiting:
-            for job in await self._jobs("", last=True):
-                yield job
+            held.append(await self._jobs("", last=True))
+        if self._router.refusal:
+            raise self._router.refusal
+        for job in chain(*held):
+            yield job
 
     async def _jobs(self, text: str, last: bool, following: str = "") -> Iterator[SpeechJob]:
         """A job for each passage of the text. Taking one makes its model the current one."""
@@ -146,22 +153,17 @@ class Speech(AudioStream):
             self._warn()
         self.open_ended |= len(passages) > 1
         self.notes.voices |= dict.fromkeys(passage.voice.voice for passage in passages)
-        if skipped := self._frontend.skipper.skipped_words:
-            self.notes.skipped_words = self._record.measures["skipped_words"] = skipped
         self.on_notes(self.notes)
         return map(self._job, passages)
 
     def _read(self, text: str, last: bool, following: str) -> list[Passage]:
         route = partial(self._router.route, following=following)
-        passages = self._frontend.passages(text, route, last)
-        if not self._timer:
-            return passages
-        # The caller's words are found in the normalized text, so all of that is needed now.
-        pieces = [[*passage.pieces] for passage in passages]
-        spoken = [word for piece in chain(*pieces) for word in piece.text.split()]
-        language = language_code(passages[0].voice.language) or ""
-        self._timer.written += locate_written(text, spoken, language, self._dictionary)
-        return [Passage(old.voice, iter(new)) for old, new in zip(passages, pieces, strict=True)]
+        steps = self._frontend.read(text, route, last)
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                return list(end.value)
 
     def _warn(self) -> None:
         if (warning := self._router.warning) != self.notes.warning:

@@ -1,17 +1,25 @@
 """Gives each paragraph of one request a voice that speaks its language."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from speechgate.core.errors import InvalidRequestError, quoted
 from speechgate.core.models import LoadedModel
 from speechgate.core.tts.synthesizer import Synthesizer
 from speechgate.core.tts.voices import OPENAI_VOICES, SelectedVoice, select_voice
+from speechgate.text import scripts
 from speechgate.text.identify import identifiable
-from speechgate.text.language_choice import LanguageChooser
+from speechgate.text.language_choice import LanguageChooser, likeliest_language, other_language
 from speechgate.text.languages import NAMES, language_code
+
+_WORDS_TO_JUDGE_BY = 20
+"""Arriving text may open with a foreign greeting or title. This much of it decides."""
+_SAMPLES, _SAMPLE_CHARACTERS = 10, 200
 
 
 class VoiceRouter:
-    """Only OpenAI's voice names follow the text, and only if the request names no language."""
+    """Only OpenAI's voice names follow the text, and only if the request names no language. Any
+    other voice reads whatever it is given.
+    """
 
     def __init__(
         self,
@@ -24,7 +32,14 @@ class VoiceRouter:
         self.default = select_voice(models, aliases, name, language)
         self.models, self._name = [self.default.model], name
         """The models that the request may come to use."""
-        own = language_code(self.default.language) or ""
+        self._own = own = language_code(self.default.language) or ""
+        self._param = None if streamed else "input"
+        self._left_to_default: list[str] = []
+        self._balance = 0
+        """How many more characters the default voice has been given than all the others."""
+        self._decided = False
+        self.refusal: InvalidRequestError | None = None
+        """The error to give if the text ends here, because no voice speaks most of it."""
         self._voices, self._chooser = {own: self.default}, None
         is_openais = (name.lower() or OPENAI_VOICES[0]) in OPENAI_VOICES
         is_fixed = not is_openais or name == self.default.voice or language_code(language)
@@ -37,21 +52,49 @@ class VoiceRouter:
     def needs_more(self, opening: str) -> bool:
         return bool(self._chooser and self._chooser.needs_more(opening))
 
-    def route(self, paragraphs: Sequence[str], following: str = "") -> list[SelectedVoice]:
+    def route(self, paragraphs: Sequence[str], following: str = "") -> Iterator[SelectedVoice]:
+        """Each paragraph's voice. After the last, `refusal` is set, and raised if it is certain."""
         if not self._chooser:
-            return [self.default] * len(paragraphs)
-        return [*map(self._voice_for, self._chooser.choose(paragraphs, following))]
+            yield from [self.default] * len(paragraphs)
+            return
+        for text, code in zip(paragraphs, self._chooser.choose(paragraphs, following), strict=True):
+            self._balance += len(text) if code == self._own else -len(text)
+            if code == self._own and not self._decided:
+                self._left_to_default.append(text)
+            yield self._voice_for(code)
+        if not self._decided:
+            sample = _sample("\n".join(filter(None, self._left_to_default)))
+            self.refusal = self._judge(sample) if self._balance > 0 else None
+            enough = (
+                len(sample) >= _SAMPLES * _SAMPLE_CHARACTERS or len(self._left_to_default) > 100
+            )
+            self._decided = enough or scripts.word_count(sample) >= _WORDS_TO_JUDGE_BY
+        if self.refusal and (self._decided or self._param):
+            raise self.refusal
+
+    def _judge(self, text: str) -> InvalidRequestError | None:
+        subject, voice = "'input'" if self._param else "the text", quoted(self.default.voice)
+        if scripts.mostly_unreadable(text, self._own):
+            code, word = likeliest_language(text), scripts.unreadable(text, self._own) or ""
+            problem = f"such as {quoted(word)}, is in a script that the voice {voice} cannot read"
+            problem = f"Most of {subject}, {problem}. It seems to be {NAMES[code].title()}."
+        elif code := other_language(text, self._own) or "":
+            problem = f"is in {NAMES[code].title()}, which the voice {voice} does not speak."
+            problem = f"Most of {subject} {problem}"
+        else:
+            return None
+        return InvalidRequestError(
+            f"{problem} {_fix([code])} To have it read as it is, ask for the voice {voice}.",
+            param=self._param,
+        )
 
     @property
     def warning(self) -> str:
         """Names the languages found so far that have no voice, and the fix. Empty if none."""
         if not (codes := self._chooser.unspoken if self._chooser else []):
             return ""
-        return (
-            f"No voice for this request speaks {' or '.join(NAMES[c].title() for c in codes)}. "
-            f"Start the server with --speech-languages {','.join(codes)}, or if such a voice "
-            "is loaded, ask for model tts-1 with a key that may use it."
-        )
+        names = " or ".join(NAMES[code].title() for code in codes)
+        return f"No voice for this request speaks {names}. {_fix(codes)}"
 
     def _voice_for(self, code: str) -> SelectedVoice:
         """A native voice, or else one of a multilingual model."""
@@ -60,6 +103,20 @@ class VoiceRouter:
             able = [model for model in self.models if code in model.engine.languages]
             self._voices[code] = select_voice(native or able, {}, self._name, code)
         return self._voices[code]
+
+
+def _fix(codes: Sequence[str]) -> str:
+    return (
+        f"Start the server with --speech-languages {','.join(codes)}, or if such a voice is "
+        "loaded, ask for model tts-1 with a key that may use it."
+    )
+
+
+def _sample(text: str) -> str:
+    """All of a short text, or evenly spaced parts of a long one."""
+    if (stride := len(text) // _SAMPLES) <= _SAMPLE_CHARACTERS:
+        return text
+    return "\n".join(text[n * stride :][:_SAMPLE_CHARACTERS] for n in range(_SAMPLES))
 
 
 def _own(model: LoadedModel[Synthesizer]) -> set[str]:

@@ -1,6 +1,5 @@
 """Gives the caller's words their times in the audio, as the audio is made."""
 
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from speechgate.audio import Floats
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.text.alignment import Span
-from speechgate.text.word_mapping import locate, resolve
+from speechgate.text.word_mapping import WordLocator, locate, resolve
 from speechgate.text.words import Word
 
 Align = Callable[[Floats, int, str, str], Awaitable[Sequence[Word]]]
@@ -19,8 +18,6 @@ class WordTimer:
     """Engines time the words of normalized sentences. The caller's words are placed among those."""
 
     def __init__(self, align: Align) -> None:
-        self.written: deque[tuple[str, Span]] = deque()
-        """The words that have no time yet, each with its position among the spoken words."""
         self._align = align
         self._spoken: list[Span] = []
         """The time of each spoken word so far, in the engines' audio."""
@@ -48,9 +45,9 @@ class WordTimer:
         spans = locate(text.split(), [word.text.strip() for word in heard])
         return [resolve(span, times) for span in spans]
 
-    def take(self, speed: float, delay: float) -> Iterator[Word]:
+    def take(self, locator: WordLocator, speed: float, delay: float) -> Iterator[Word]:
         """The next words whose times are known. `delay` is the codec's."""
-        while self.written and self.written[0][1][1] <= len(self._spoken):
-            text, span = self.written.popleft()
+        while locator.located and locator.located[0][1][1] <= len(self._spoken):
+            text, span = locator.located.popleft()
             start, end = resolve(span, self._spoken)
             yield Word(text, start / speed + delay, end / speed + delay)

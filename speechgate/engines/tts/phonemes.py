@@ -18,6 +18,25 @@ _LONG_WORD = regex.compile(
     r"(?:\w\p{M}*\. ?){5}\w\p{M}*\K\.(?= ?\w)|[\p{Latin}\p{Greek}\p{Cyrillic}]{50}\K(?=\w)"
 )
 """Where to break a word, as eSpeak drops the end of a long one. It takes `a.b.c.` for one word."""
+_NOISES = {
+    "sh+": "ʃˈʃʃ",
+    "m+-?hm+": "əmhˈʌm",
+    "hm+": "hˈʌmm",
+    "(?-i:Mm)m*|mmm+": "ˈʌmm",
+    "hmph": "hˈʌmf",
+    "brr+": "bˈɜːɹ",
+    "grr+": "ɡˈɜːɹ",
+    "pff+t?": "pfˈʌft",
+    "zzz+": "zˈzz",
+    "aww+": "ˈɔː",
+    "eww+": "ˈiːjuː",
+    "oww+": "ˈaʊ",
+}
+"""English interjections that eSpeak would spell. In capitals, the short ones are abbreviations."""
+_NOISE = regex.compile(
+    r"(?<![\w'’./-])(?!\p{Lu}{2}\b(?!-)|sh\b(?![,!]))"
+    rf"(?i:{'|'.join(f'({each})' for each in _NOISES)})(?![\w'’/]|\.\w)[.,;:!?]*"
+)
 
 
 class Phonemizer(NamedTuple):
@@ -32,6 +51,8 @@ class Phonemizer(NamedTuple):
         text = re.sub(r"\[(?=\[)", "[ ", text)  # Piper reads [[...]] as raw phonemes
         if self.kind == "espeak":
             text = _LONG_WORD.sub(", ", text)
+            if self.voice.startswith("en"):
+                text = _NOISE.sub(_as_phonemes, text)
         found = [each for sentence in self._sentences(text) for each in (" ", *sentence)]
         # Unknown phonemes are dropped here, as Piper would log them, which leaks the caller's text.
         kept = _stripped([each for each in found if each in known])
@@ -51,6 +72,12 @@ class Phonemizer(NamedTuple):
         middle = len(text) // 2
         middle = text.rfind(" ", middle // 2, middle) + 1 or middle
         return self._sentences(text[:middle]) + self._sentences(text[middle:])
+
+
+def _as_phonemes(noise: regex.Match[str]) -> str:
+    """The punctuation goes with them, since Piper would drop it from the start of the next text."""
+    index = noise.lastindex or 1
+    return f" [[{[*_NOISES.values()][index - 1]}{noise.string[noise.end(index) : noise.end()]}]] "
 
 
 def letters(text: str, known: Container[str]) -> str:

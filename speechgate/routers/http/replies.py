@@ -21,7 +21,6 @@ def speech_headers(notes: Notes) -> dict[str, str]:
     headers = {
         "x-speech-voices": ", ".join(quote(voice[:200], safe=":+()") for voice in notes.voices),
         "x-speech-warning": notes.warning,
-        "x-skipped-words": str(notes.skipped_words or ""),
     }
     return {name: value for name, value in headers.items() if value}
 

@@ -4,13 +4,22 @@ the later rules leave alone.
 
 import re
 
-from speechgate.text.english import capitals, codes, dates, maths, numbers, roman, shorthand
+from speechgate.text.english import (
+    capitals,
+    codes,
+    dates,
+    maths,
+    measures,
+    numbers,
+    roman,
+    shorthand,
+)
 
 
 def spell_out(sentence: str, day_first: bool = False) -> str:
     """With `day_first`, 03/04/2025 is read as the third of April."""
     text = maths.formulas(shorthand.addresses(sentence))
-    text = codes.codes(text)
+    text = codes.codes(measures.disambiguated(dates.timestamps(text, day_first)))
     text = dates.times(dates.dates(text, day_first))
     text = numbers.amounts(roman.numerals(shorthand.abbreviations(text)))
     text = shorthand.symbols(numbers.plain(dates.years(capitals.unshouted(text))))

@@ -11,7 +11,7 @@ she should so stop take tell than thank that the their them then there these the
 to told too trust try turn up us use wait want was watch we were what when where which who why will
 with without would yes you your
 """
-_COMMON = frozenset(_WORDS.split())
+COMMON_WORDS = frozenset(_WORDS.split())
 """Words that show a run of capitals to be a phrase. Other words keep their capitals, as they may be
 abbreviations, and eSpeak reads them as words if it can."""
 _ALSO_ABBREVIATIONS = frozenset(("a", "i", "am", "in", "it", "me", "oh", "or", "us", "who"))
@@ -27,7 +27,7 @@ def unshouted(text: str) -> str:
 
     def phrase(run: re.Match[str]) -> str:
         words = run[0].lower().replace("’", "'").replace(",", "").split()
-        plain = any(each in _COMMON and each not in _ALSO_ABBREVIATIONS for each in words)
+        plain = any(each in COMMON_WORDS and each not in _ALSO_ABBREVIATIONS for each in words)
         # A longer word counts too if no noun follows the run: "FIX IT!", but not "NASA IT staff".
         alone = not re.match(" [a-z]", text[run.end() : run.end() + 2])
         if not (plain or (alone and max(map(len, words)) > 2)):
@@ -40,6 +40,6 @@ def unshouted(text: str) -> str:
             return written
         if lower == "us" and not re.search("[A-Z],? $", before):  # "us" begins no phrase
             return written
-        return lower if lower != "i" and lower.replace("’", "'") in _COMMON else written
+        return lower if lower != "i" and lower.replace("’", "'") in COMMON_WORDS else written
 
     return _SAID_AS_WORDS.sub(lambda found: found[0].lower(), _RUN.sub(phrase, text))

@@ -2,7 +2,8 @@
 
 import re
 
-from speechgate.text.english.numbers import START, UNIT, digits, number
+from speechgate.text.english.measures import UNIT
+from speechgate.text.english.numbers import START, digits, number
 
 _NOT_A_DATE = r"(?!\d{4}-\d\d?-\d\d?\b(?!-))(?!\d\d?-\d\d?-\d{4}\b)"
 _SHAPES = "|".join(

@@ -18,6 +18,34 @@ _YEAR = r"(?:,? (?P<year>[12]\d{3})\b)?"
 _ALONE_BEFORE, _ALONE_AFTER = r"(?<![\w.,:/$€£])", r"(?![\w/%°]|[.,:]\d)"
 _HALF = r"(?: ?(?P<half>[AaPp])\.?[Mm]\b(?:\.(?! (?!\w+day)[A-Z][a-z]))?)"
 """Matches a.m. or p.m. The last point is left unmatched when it also ends the sentence."""
+_TIMESTAMP = re.compile(
+    r"(?<![\w.:/-])(?P<year>[12]\d{3})(?P<dash>-?)(?P<month>0[1-9]|1[0-2])(?P=dash)"
+    r"(?P<day>0[1-9]|[12]\d|3[01])(?:[Tt]| (?=\d\d:))"
+    r"(?P<hour>[01]\d|2[0-3]):?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d)(?:[.,](?P<part>\d+))?)?"
+    r"(?:(?P<utc>[Zz])|(?P<sign>\+|(?<=:\d\d:\d\d)[-−]|(?<=\d{3})[-−]|(?<=T\d\d:\d\d)[-−])"
+    r"(?P<hours>0\d|1[0-4])(?::?(?P<minutes>[0-5]\d))?)?(?![\d:])"
+)
+"""ISO 8601. After a space and a time with no seconds, a hyphen starts a range and not an offset."""
+
+
+def timestamps(text: str, day_first: bool) -> str:
+    """Write a timestamp's date and zone in words, and leave its time of day to `times`."""
+
+    def spoken(found: re.Match[str]) -> str:
+        date = _date(_NAMES[int(found["month"]) - 1], found["day"], found["year"], day_first)
+        time = f"{found['hour']}:{found['minute']}"
+        if part := (found["part"] or "").rstrip("0"):
+            time += f" and {int(found['second'])}.{part} seconds"
+        elif found["second"]:
+            time += f":{found['second']}"
+        zone = " UTC" if found["utc"] or found["sign"] else ""
+        hours, minutes = (int(found[each] or 0) for each in ("hours", "minutes"))
+        if hours or minutes:
+            zone += f" {'plus' if found['sign'] == '+' else 'minus'} {say(hours)}"
+            zone += f" {say(minutes)}" if minutes else ""
+        return f"{date}, at {time}{zone}"
+
+    return re.sub(r"(?<=\d\d:\d\d)Z\b", " UTC", _TIMESTAMP.sub(spoken, text))
 
 
 def dates(text: str, day_first: bool) -> str:
@@ -37,13 +65,21 @@ def dates(text: str, day_first: bool) -> str:
             return found[0]
         return _date(_NAMES[int(month) - 1], day, year, day_first)
 
+    def in_year(found: re.Match[str]) -> str:
+        is_range = int(found[2]) > int(found[1]) % 100  # as the season 2010-11 is
+        return found[0] if is_range else f"{_NAMES[int(found[2]) - 1]} {found[1]}"
+
     weekday = rf"({'|'.join(_WEEKDAYS)})\b\.?"
     text = re.sub(
         rf"\b{weekday} ?[-–] ?{weekday}", lambda f: f"{_WEEKDAYS[f[1]]} to {_WEEKDAYS[f[2]]}", text
     )
+    text = re.sub(r"(?<=\d-\d\d-\d\d) ?(?:[/–]| -|--) ?(?=\d{4}-\d\d-)", " to ", text)
     text = re.sub(rf"\b{weekday}(?=,? (?:\d|{_MONTH}))", lambda found: _WEEKDAYS[found[1]], text)
     written = rf"{_ALONE_BEFORE}(\d{{4}}|\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d?){_ALONE_AFTER}"
     text = re.sub(written, numeric, text)
+    text = re.sub(
+        rf"{_ALONE_BEFORE}(?<!-)((?:19|20)\d\d)-(0[1-9]|1[0-2])(?!-){_ALONE_AFTER}", in_year, text
+    )
     text = re.sub(rf"{_MONTH}-(\d\d?)-(?=\d{{4}})", r"\1 \2 ", text)
     text = re.sub(rf"(?<=\d)-{_MONTH}-(?=\d{{4}})", r" \1 ", text)
     span = rf"{_MONTH} {_DAY} ?[-–] ?(?P<last>\d\d?){_ALONE_AFTER}"

@@ -2,6 +2,8 @@
 
 import re
 
+import regex
+
 from speechgate.text.english import numbers
 
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
@@ -24,6 +26,25 @@ _FORMULA = re.compile(
     r"\$\$(?!\$)(?P<display>[^$]+)\$\$|\\[(\[](?P<bracketed>[^$]+?)\\[)\]]"
     r"|(?<![\w$])\$(?P<inline>[^$]+)\$(?!\.?\d)"
 )
+_RELATIONS = {sign: _IN_FORMULAS[sign] for sign in ("<", ">", "<=", ">=", "!=")} | {
+    **dict.fromkeys("≤⩽≦", _IN_FORMULAS["<="]),
+    **dict.fromkeys("≥⩾≧", _IN_FORMULAS[">="]),
+    **dict.fromkeys(("≪", "<<"), "much less than"),
+    **dict.fromkeys(("≫", ">>"), "much greater than"),
+    **dict.fromkeys("≈≃≅", "approximately"),
+    "≠": _IN_FORMULAS["!="],
+    "+/-": "plus or minus",
+}
+_RELATION = regex.compile(
+    r"[≤⩽≦≥⩾≧≪≫≈≃≅≠]|\+/-|(?<![<>=!-])(?:[<>]=|(?<=[ \d]|\b\w)!=)(?![=>])"
+    r"|(?<![<>=-])(?:(?:<<?|>>?)(?= ?[-+−–~]?\p{Sc}?\.?\p{N}(?!\w*>(?! ?\d)))"
+    r"|(?<=[\d%]|\b[a-z])(?<!<\w{1,40}|</\w{1,40})[<>](?=[a-z]\b(?!>)))"
+)
+"""Angle brackets compare only before a number or between variables, and not in List<T> or <1>."""
+_AFTER_A_UNIT = r"(?<=(?:[\d /][cdkmnμµ]?m|[\d/] ?(?:in|ft|yd|mi)|\w/s))"
+"""A square or a cube here is left to `measures`, which says "square meters"."""
+_UNIT_POWER = regex.compile(rf"{_AFTER_A_UNIT}\^[23](?!\.?\d)")
+_RAISED = regex.compile(rf"(?!{_AFTER_A_UNIT}[²³](?![⁰¹²³⁴-⁹]))(?<=[\w)])⁻?[⁰¹²³⁴-⁹]+")
 _PROSE = re.compile(r"(?<![\\{A-Za-z])(?:[A-Za-z]{3,}|(?:or|to|in|at|of|is|US)\b)")
 
 
@@ -35,11 +56,13 @@ def formulas(text: str) -> str:
             text = text[: found.start()] + _formula(body) + text[found.end() :]
         # The sign that seemed to close a formula may open the next one.
         at = found.start() + 1
+    text = re.sub(
+        r"(?<![\w.])(\d+(?:\.\d+)?)[eE](?=[-+]?\d{1,2}\b)\+?(-?)0*(?=\d)", r"\1 × 10^\2", text
+    )
     text = re.sub(r"(?<=[\d)]) \* (?=[\d(])", " × ", _commands(text))
-    # Leave a power after a unit of length to `numbers.amounts`, which says "square meters".
-    raised = r"(?<=[\w)])(?<![\d ]m)(?<![\d ][ck]m)⁻?[⁰¹²³⁴-⁹]+"
-    text = re.sub(raised, lambda found: "^" + found[0].translate(_SUPERSCRIPTS), text)
-    return _powers(text)
+    text = _UNIT_POWER.sub(lambda found: "²" if found[0] == "^2" else "³", text)
+    text = _RAISED.sub(lambda found: "^" + found[0].translate(_SUPERSCRIPTS), text)
+    return _RELATION.sub(lambda found: f" {_RELATIONS[found[0]]} ", _powers(text))
 
 
 def _formula(body: str) -> str:

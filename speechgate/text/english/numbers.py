@@ -4,11 +4,15 @@ import re
 
 from num2words import num2words
 
+from speechgate.text.english import measures
+from speechgate.text.english.measures import PER, UNIT
+from speechgate.text.numbers import MINUS
+
 NUMBER = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 START = r"(?<![\w.,/])"
 _DASH = r"(?:\s?–\s?|-)"
 _SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion", "t": "trillion"}
-_SCALE = r"(?i:\s?(?:thousand|[mb]illion|trillion)|k|m|bn?|t)\b"
+_SCALE = r"(?i:\s?(?:thousand|[mb]illion|trillion|k|m|bn?)|t)\b"
 _CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
     "€": ("euro", "euros", "cent", "cents"),
@@ -18,31 +22,6 @@ _CURRENCIES = {
     "₩": ("won", "won"),
 }
 _SIGN = f"[{''.join(_CURRENCIES)}]"
-_TABLE = """
-mm millimeter~, cm centimeter~, m meter~, km kilometer~, mi mile~, yd yard~, ft feet,
-m² square meter~, km² square kilometer~, sq ft square feet, m³ cubic meter~, cm³ cubic centimeter~,
-mg milligram~, g gram~, kg kilogram~, lb pound~, lbs pound~, oz ounce~, ml milliliter~,
-mL milliliter~, L liter~, tsp teaspoon~, tbsp tablespoon~, ns nanosecond~, ms millisecond~,
-sec second~, min minute~, mins minute~, h hour~, hr hour~, hrs hour~, mph mile~ per hour,
-km/h kilometer~ per hour, kph kilometer~ per hour, m/s meter~ per second, Hz hertz, kHz kilohertz,
-MHz megahertz, GHz gigahertz, kB kilobyte~, KB kilobyte~, MB megabyte~, GB gigabyte~, TB terabyte~,
-Mbps megabit~ per second, Gbps gigabit~ per second, kW kilowatt~, kWh kilowatt hour~, MW megawatt~,
-V volt~, W watt~, dB decibel~, kcal kilocalorie~, °C degree~ Celsius, °F degree~ Fahrenheit,
-μg microgram~, mcg microgram~, μs microsecond~, μm micrometer~, Ω ohm~, kΩ kilohm~,
-mAh milliamp hour~, ° degree~, % percent, ¢ cent~, USD U.S. dollar~, EUR euro~, GBP pound~
-"""
-_UNITS: dict[str, str] = dict(re.findall(r"(sq ft|[^\s,]+) ([^,\n]+)", _TABLE))
-"""A tilde marks where the plural's s goes."""
-_UNITS |= {
-    "KG": _UNITS["kg"],
-    "mbps": _UNITS["Mbps"],
-    "gb": _UNITS["GB"],
-    "km³": "cubic kilometer~",
-}
-_PER = {"h": "hour", "hr": "hour", "d": "day", "wk": "week", "mo": "month", "yr": "year"}
-_PER |= {"s": "second", "min": "minute", "kg": "kilogram", "lb": "pound", "L": "liter"}
-_PER |= {name: name for name in _PER.values()}
-UNIT = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
 _FRACTIONS = dict(zip("½⅓⅔¼¾⅛", ("1/2", "1/3", "2/3", "1/4", "3/4", "1/8"), strict=True))
 
 
@@ -64,13 +43,12 @@ def number(text: str) -> str:
 
 
 def amounts(text: str) -> str:
-    text = text.replace("\N{MICRO SIGN}", "μ")
-    rate = rf"(\d(?: ?(?:{UNIT}))?)(?<!km)(?<!\bm)/({'|'.join(_PER)})\b"
-    text = re.sub(rate, lambda found: f"{found[1]} per {_PER[found[2]]}", text)
-    text = re.sub(r"\bUS\$", "$", text)
+    text = re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " by ", re.sub(r"(?<=\d) × (?=\d)", " times ", text))
+    text = re.sub(r"\bUS\$", "$", MINUS.sub("minus ", text))
+    text = re.sub(rf"({_SIGN})minus ", r"minus \1", text)
+    text = re.sub(rf"(?<=\d)(?!/[^\Wshd]\b){PER}", lambda found: measures.name(found[0]), text)
     for mark, fraction in _FRACTIONS.items():
         text = text.replace(mark, f" {fraction}")
-    text = re.sub(rf"(?<![\w)%°.])[-−](?={_SIGN}?\.?\d)", "minus ", text)
     text = re.sub(rf"{START}({NUMBER})\s?({_SIGN})(?!\s?\.?\d)", r"\2\1", text)
     text = re.sub(rf"({_SIGN}{NUMBER}(?:{_SCALE})?){_DASH}(?={_SIGN})", r"\1 to ", text)
     money = rf"({_SIGN})\s?(?:({NUMBER}){_DASH})?({NUMBER})({_SCALE})?"
@@ -78,17 +56,16 @@ def amounts(text: str) -> str:
     fraction = rf"{START}(?:(\d+) +)?(\d\d?)/(2|3|4|5|6|8|10|16|32|64|100)(?i:th|rd)?(?![\w/])"
     text = re.sub(rf"{fraction}(?: ({UNIT})(?!\w))?", _fraction, text)
     measure = rf"{START}(?:({NUMBER}){_DASH})?({NUMBER})( [mb]illion)?([ -]?)({UNIT})(?![\w'’])"
-    text = re.sub(measure, _measure, re.sub(r"(?<=\d) ?[°º] ?(?=[CF]\b)", "°", text))
+    text = re.sub(measure, _measure, text)
     if "=" in text:
         text = re.sub(r"(?<=\d) ?[-−] ?(?=\d)", " minus ", text)
-    return re.sub(rf"({START}{NUMBER}(?:s|st|nd|rd|th|%)?){_DASH}(?=\d)", r"\1 to ", text)
+    return re.sub(rf"({START}{NUMBER}(?:s|st|nd|rd|th|%)?){_DASH}(?=\d|minus )", r"\1 to ", text)
 
 
 def plain(text: str) -> str:
     """Spell out the ordinals and other numbers that the earlier rules have left."""
     ordinal = r"(?<![\d.,])(\d{1,3}(?:,\d{3}){1,4}|\d{1,15})(?i:st|nd|rd|th)\b"
     text = re.sub(ordinal, lambda found: say(found[1].replace(",", ""), "ordinal"), text)
-    text = re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " by ", re.sub(r"(?<=\d) × (?=\d)", " times ", text))
 
     def spaced(found: re.Match[str]) -> str:
         before, after = text[found.start() - 1 : found.start()], text[found.end() :][:1]
@@ -113,16 +90,11 @@ def _money(found: re.Match[str]) -> str:
     return f" {' and '.join(parts)} "
 
 
-def _unit(symbol: str, plural: bool) -> str:
-    name = _UNITS[symbol]
-    return name.replace("~", "s") if plural else name.replace("~", "").replace("feet", "foot")
-
-
 def _measure(found: re.Match[str]) -> str:
     low, amount, scale, gap, unit = found.groups()
     start = f"{number(low)} to " if low else ""
     plural = (amount != "1" or bool(low or scale)) and gap != "-"
-    return f"{start}{number(amount)}{scale or ''} {_unit(unit, plural)}"
+    return f"{start}{number(amount)}{scale or ''} {measures.name(unit, plural)}"
 
 
 def _fraction(found: re.Match[str]) -> str:
@@ -133,4 +105,4 @@ def _fraction(found: re.Match[str]) -> str:
     words = f"{say(top)} {part}{'s' * (top != '1')}"
     if whole:
         words = f"{number(whole)} and {'a half' if bottom == '2' else words}"
-    return f"{words} {_unit(unit, bool(whole))}" if unit else words
+    return f"{words} {measures.name(unit, bool(whole))}" if unit else words

@@ -77,27 +77,35 @@ def test_paragraphs_change_model_and_sample_rate_and_keep_their_word_times(serve
     assert apart == pytest.approx(english + french + 2 * longer_pause, abs=0.02)
 
 
-def test_a_language_with_no_voice_is_spoken_as_before_with_the_fix_named(server):
-    reply = speak(server, GERMAN)
-    assert len(reply.content) == len(speak(server, GERMAN, voice=DEFAULT).content)
-    assert (
-        "German. Start the server with --speech-languages de" in reply.headers["x-speech-warning"]
-    )
-    assert f"{reply.headers['x-request-id']}: {reply.headers['x-speech-warning']}" in server.log
+@pytest.mark.parametrize("fields", [{}, {"stream": False}, {"stream_format": "sse"}])
+def test_a_language_with_no_voice_is_refused_with_the_fix_named(server, fields):
+    error = error_of(speak(server, GERMAN, **fields), 400)
+    assert error["param"] == "input"
+    assert "German" in error["message"] and "--speech-languages de" in error["message"]
     assert "Bahnsteig" not in server.log
-    assert (
-        "--speech-languages" in error_of(speak(server, "Поезд уходит в полдень."), 400)["message"]
-    )
-    assert "--speech-languages ru" in server.log
 
 
-@pytest.mark.parametrize(("text", "voices"), [(FRENCH, "fr_FR"), (GERMAN, DEFAULT)])
-def test_a_chats_short_opening_waits_for_the_words_after_it(server, llm, text, voices):
-    llm.script = [chunk(content=f"{each} ") for each in f"Oui ! {text}".split()] + [chunk("stop")]
+@pytest.mark.parametrize("fields", [{"voice": DEFAULT}, {"language": "en"}])
+@pytest.mark.parametrize("text", [GERMAN, "Поезд уходит в полдень."])
+def test_a_named_voice_or_language_reads_anything(server, text, fields):
+    assert len(speak(server, text, **fields).raise_for_status().content) > 48_000
+
+
+def test_a_quoted_paragraph_with_no_voice_is_read_by_the_usual_one(server):
+    reply = speak(server, f"{ENGLISH} The sign at the station puts it in this way.\n\n{GERMAN}")
+    assert reply.headers["x-speech-voices"] == DEFAULT
+    assert "--speech-languages de" in reply.headers["x-speech-warning"]
+
+
+def chat(server, llm, text):
+    llm.script = [chunk(content=f"{each} ") for each in text.split()] + [chunk("stop")]
     body = {"messages": [{"role": "user", "content": "?"}], "modalities": ["text", "audio"]}
-    reply = server.http.post("/v1/chat/completions", json=body | {"audio": {"voice": "alloy"}})
-    assert reply.headers["x-speech-voices"] == voices
-    assert ("x-speech-warning" in reply.headers) == (text == GERMAN)
+    return server.http.post("/v1/chat/completions", json=body | {"audio": {"voice": "alloy"}})
+
+
+def test_a_chats_short_opening_waits_for_the_words_after_it(server, llm):
+    assert chat(server, llm, f"Oui ! {FRENCH}").headers["x-speech-voices"] == "fr_FR"
+    assert "German" in error_of(chat(server, llm, f"Ja! {GERMAN}"), 400)["message"]
 
 
 def test_a_realtime_answer_follows_its_language(server, llm):

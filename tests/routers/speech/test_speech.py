@@ -150,12 +150,10 @@ def test_what_cannot_be_said_is_refused_before_any_audio(server, fields, param, 
     assert cause in error["message"]
 
 
-@pytest.mark.parametrize("fields", [{}, {"stream": False}, {"stream_format": "sse"}])
-def test_a_header_counts_the_words_that_were_skipped(server, fields):
-    reply = server.http.post(ROUTE, json={"input": "Go on. See Kyoto (京都), Москва."} | fields)
-    assert (reply.status_code, reply.headers["x-skipped-words"]) == (200, "2")
-    assert "x-skipped-words" not in server.http.post(ROUTE, json={"input": "Go."} | fields).headers
-    assert "京都" not in server.log
+def test_a_word_in_another_script_is_heard(client):
+    heard = hear(client, speak(client, "We flew from Лондон to とうきょう today.").content)
+    assert "london" in heard.lower()
+    assert len(heard.split()) >= 7
 
 
 def test_markup_is_heard_as_its_words_and_its_pause(client):

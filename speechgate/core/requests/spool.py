@@ -1,9 +1,13 @@
-"""Reports failures of the folder that holds uploads and whole audio replies."""
+"""The folder that holds uploads and whole audio replies: its reads, writes and failures."""
 
+import asyncio
 import errno
 import tempfile
 
 from speechgate.core.errors import GatewayError, OverloadedError, UnavailableError
+
+wait_for_disk = asyncio.to_thread  # noqa: TID251
+"""Runs a read or a write on a thread. Whatever computes goes through `scheduling.host` instead."""
 
 
 def spool_error(error: OSError) -> GatewayError:

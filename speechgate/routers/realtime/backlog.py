@@ -7,17 +7,15 @@ the client would hang up. So they are read at once, and wait in a temporary file
 import asyncio
 import struct
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from collections import deque
+from typing import IO, NamedTuple
 
 from speechgate.core.errors import RefusedError
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.record import Record
+from speechgate.core.requests.spool import wait_for_disk
 
-T = TypeVar("T")
-
-_IN_MEMORY_BYTES = 2**17
+_IN_MEMORY_BYTES, _IN_MEMORY_FRAMES = 2**17, 256
 _HEADER = struct.Struct("<I?")
 
 
@@ -27,11 +25,16 @@ class Frame(NamedTuple):
 
 
 class Backlog:
-    """A first-in, first-out queue with one writer and one reader."""
+    """A first-in, first-out queue with one writer and one reader.
+
+    The oldest frames are in memory, and a live call's never go further. A write to the file touches
+    no other frame, so a full disk loses none.
+    """
 
     def __init__(self, admission: Admission, record: Record, max_bytes: int) -> None:
         self._admission, self._record, self._max_bytes = admission, record, max_bytes
-        self._file = _new_file()
+        self._memory: deque[Frame] = deque()
+        self._file: IO[bytes] | None = None
         self._read_at = self._write_at = 0
         self._unspooled: Frame | None = None
         """A frame that the file had no room for. It follows those in the file."""
@@ -40,7 +43,9 @@ class Backlog:
     async def put(self, frame: Frame) -> None:
         """If the file has no room, wait until the frame is taken. That slows the client down."""
         async with self._changed:
-            if not await self._append(frame):
+            if not self._write_at and self._fits_in_memory(frame):
+                self._memory.append(frame)
+            elif not await self._spool(frame):
                 self._unspooled = frame
             self._changed.notify_all()
             await self._changed.wait_for(lambda: self._unspooled is None)
@@ -48,56 +53,58 @@ class Backlog:
     async def wait(self) -> None:
         """Wait until there is a frame to take. Cancelling this loses nothing."""
         async with self._changed:
-            await self._changed.wait_for(lambda: self._write_at or self._unspooled)
+            await self._changed.wait_for(lambda: self._memory or self._write_at or self._unspooled)
 
     async def take(self) -> Frame:
         async with self._changed:
+            if self._memory:
+                return self._memory.popleft()
             if not self._write_at:
                 frame, self._unspooled = self._unspooled, None
                 self._changed.notify_all()
                 assert frame
                 return frame
-            frame = await _run(self._read, self._write_at)
+            frame = await wait_for_disk(self._read)
             self._read_at += _HEADER.size + len(frame.data)
             if self._read_at == self._write_at:
-                await _run(self.close, self._write_at)
-                self._file, self._read_at, self._write_at = _new_file(), 0, 0
-                self._record.spooled = 0
+                await wait_for_disk(self.close)
+                self._read_at = self._write_at = self._record.spooled = 0
             return frame
 
     def close(self) -> None:
-        with suppress(OSError):  # a write that found the disk full fails again here
-            self._file.close()
+        file, self._file = self._file, None
+        if file:
+            file.close()
 
-    async def _append(self, frame: Frame) -> bool:
+    def _fits_in_memory(self, frame: Frame) -> bool:
+        sizes = [len(each.data) for each in (*self._memory, frame)]
+        return len(sizes) <= _IN_MEMORY_FRAMES and sum(sizes) <= _IN_MEMORY_BYTES
+
+    async def _spool(self, frame: Frame) -> bool:
         end = self._write_at + _HEADER.size + len(frame.data)
         if end > self._max_bytes:
             return False
         try:
             self._admission.reserve_spool(self._record, end)
-            await _run(lambda: self._write(frame), end)
+            await wait_for_disk(self._write, frame)
         except (RefusedError, OSError):
             self._record.spooled = self._write_at
+            if not self._write_at:
+                self.close()  # to free the part of the frame that did fit
             return False
         self._write_at = end
         return True
 
     def _write(self, frame: Frame) -> None:
-        self._file.seek(self._write_at)
-        self._file.write(_HEADER.pack(len(frame.data), frame.binary))
-        self._file.write(frame.data)
-        self._file.flush()
+        file = self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        file.seek(self._write_at)
+        for part in _HEADER.pack(len(frame.data), frame.binary), frame.data:
+            if file.write(part) < len(part):
+                raise OSError("the disk is full")
 
     def _read(self) -> Frame:
-        self._file.seek(self._read_at)
-        size, binary = _HEADER.unpack(self._file.read(_HEADER.size))
-        return Frame(self._file.read(size), binary)
-
-
-def _new_file() -> "tempfile.SpooledTemporaryFile[bytes]":
-    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
-
-
-async def _run(work: Callable[[], T], file_size: int) -> T:
-    """Use a thread only for a file that has moved to the disk, which a live call's never does."""
-    return work() if file_size <= _IN_MEMORY_BYTES else await asyncio.to_thread(work)
+        file = self._file
+        assert file
+        file.seek(self._read_at)
+        size, binary = _HEADER.unpack(file.read(_HEADER.size))
+        return Frame(file.read(size), binary)

@@ -1,5 +1,9 @@
 """Audio that is sent faster than it can be transcribed."""
 
+import errno
+import io
+import tempfile
+
 import pytest
 
 from tests.support.live import COMPLETED, appended, pcm, session
@@ -51,3 +55,23 @@ def test_a_frame_counts_against_the_memory_budget_and_the_session_survives_a_ref
         assert "max_memory_bytes" in live.until("error")["error"]["message"]
         live.say(pcm(spoken, 1))
         assert live.until(COMPLETED)["transcript"] == "Words."
+
+
+@pytest.mark.parametrize("room", [0, 3, 200_000])
+def test_a_disk_that_fills_slows_the_client_and_nothing_is_lost(spoken, monkeypatch, room):
+    class Filling(io.BytesIO):
+        def write(self, data):
+            if self.tell() + len(data) > room:
+                filled.append(True)
+            if self.tell() >= room:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data[: room - self.tell()])
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Filling())
+    model, filled = BlockingRecognizer(), []
+    with rigged(model) as rig, session(rig.url, max_queue=None) as live:
+        live.say(pcm(spoken, 1) * 7)
+        wait_for(lambda: filled)
+        model.gate.set()
+        assert len({live.until(COMPLETED)["item_id"] for _ in range(7)}) == 7
+        assert not live.all("error")

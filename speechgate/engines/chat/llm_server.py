@@ -16,6 +16,7 @@ _CONNECT_TIMEOUT, _LIST_MODELS_TIMEOUT = 5, 3
 _USAGE_TIMEOUT = 2
 """Seconds to wait for the usage and `[DONE]`, which follow the last finish reason."""
 _END_TIMEOUT = 0.05
+_MAX_EVENT_BYTES, _MAX_REPLY_BYTES = 2**22, 2**25
 _CLIENT_ERRORS = {400, 413, 422}
 _LAST_EVENTS = {"response.completed", "response.incomplete"}
 
@@ -33,7 +34,9 @@ class LlmServer(ChatServer):
         self._key = api_key
         self._http = httpx.AsyncClient(
             base_url=base.copy_with(path="/v1") if base.path == "/" else base,
-            headers={"authorization": f"Bearer {api_key}"} if api_key else {},
+            # A compressed reply could grow past the limits on size within one read.
+            headers={"accept-encoding": "identity"}
+            | ({"authorization": f"Bearer {api_key}"} if api_key else {}),
             timeout=httpx.Timeout(timeout, connect=_CONNECT_TIMEOUT),
             # Admission control already limits the number of connections. Idle ones expire early, so
             # that a connection is not reused just as the LLM server closes it.
@@ -42,13 +45,13 @@ class LlmServer(ChatServer):
 
     async def models(self) -> list[str]:
         async with self._request("GET", "models", None, _LIST_MODELS_TIMEOUT) as reply:
-            listed = self._parse_json(await reply.aread()).get("data") or []
+            listed = self._parse_json(await self._body(reply)).get("data") or []
         ids = (each.get("id") for each in listed if isinstance(each, dict))
         return [name for name in ids if isinstance(name, str)]
 
     async def complete(self, body: Json) -> Json:
         async with self._request("POST", "chat/completions", body) as reply:
-            return self._parse_completion(await reply.aread())
+            return self._parse_completion(await self._body(reply))
 
     async def stream(self, body: Json) -> AsyncGenerator[Json]:
         """The answer is complete at `[DONE]`, or once every choice has a finish reason.
@@ -59,7 +62,7 @@ class LlmServer(ChatServer):
         choices = body["n"] if isinstance(body.get("n"), int) else 1
         async with (
             self._request("POST", "chat/completions", body) as reply,
-            aclosing(_data_fields(reply)) as events,
+            aclosing(self._data_fields(reply)) as events,
         ):
             while True:
                 complete = len(finished) >= max(1, choices)
@@ -86,7 +89,7 @@ class LlmServer(ChatServer):
 
     async def respond(self, body: Json) -> Json:
         async with self._request("POST", "responses", body) as reply:
-            response = self._parse_json(await reply.aread())
+            response = self._parse_json(await self._body(reply))
         if not isinstance(response.get("output"), list):
             raise errors.UpstreamError(f"{self._name} did not answer with a response.")
         return response
@@ -95,7 +98,7 @@ class LlmServer(ChatServer):
         started = False
         async with (
             self._request("POST", "responses", body) as reply,
-            aclosing(_data_fields(reply)) as events,
+            aclosing(self._data_fields(reply)) as events,
         ):
             async for data in events:
                 started = True
@@ -127,7 +130,7 @@ class LlmServer(ChatServer):
         try:
             async with self._http.stream(method, path, **options) as reply:
                 if not reply.is_success:
-                    failure = self._status_error(reply.status_code, path, await reply.aread())
+                    failure = self._status_error(reply.status_code, path, await self._body(reply))
                     if re.fullmatch(
                         r"[\w ,.:]+", wait := reply.headers.get("retry-after", ""), re.A
                     ):
@@ -145,6 +148,33 @@ class LlmServer(ChatServer):
             ) from error
         except httpx.HTTPError as error:
             raise errors.UpstreamError(f"{self._name} broke off its reply.") from error
+
+    async def _body(self, reply: httpx.Response) -> bytes:
+        body = bytearray()
+        async for data in reply.aiter_raw():
+            body += data
+            self._check_size("a reply", len(body), _MAX_REPLY_BYTES)
+        return bytes(body)
+
+    async def _data_fields(self, reply: httpx.Response) -> AsyncGenerator[bytes]:
+        """The value of each `data:` line. `aiter_lines` would also split at the Unicode line breaks
+        that JSON strings may contain.
+        """
+        line = bytearray()
+        async for data in reply.aiter_raw():
+            for piece in data.splitlines(keepends=True):
+                line += piece
+                self._check_size("an event", len(line), _MAX_EVENT_BYTES)
+                if line.endswith((b"\r", b"\n")):
+                    if line.startswith(b"data:"):
+                        yield bytes(line[5:].strip())
+                    line.clear()
+        if re.fullmatch(rb"data: *\[DONE\]", line):
+            yield b"[DONE]"
+
+    def _check_size(self, what: str, size: int, limit: int) -> None:
+        if size > limit:
+            raise errors.UpstreamError(f"{self._name} sent {what} of over {limit:,} bytes.")
 
     def _cut_short(self, started: bool) -> errors.UpstreamError:
         if started:
@@ -212,17 +242,3 @@ async def _read_to_end(events: AsyncGenerator[bytes]) -> None:
         async with asyncio.timeout(_END_TIMEOUT):
             async for _ in events:
                 pass
-
-
-async def _data_fields(reply: httpx.Response) -> AsyncGenerator[bytes]:
-    """The value of each `data:` line. `aiter_lines` would also split at the Unicode line breaks
-    that JSON strings may contain.
-    """
-    rest = b""
-    async for data in reply.aiter_bytes():
-        *lines, rest = re.split(b"[\r\n]", rest + data)
-        for line in lines:
-            if line.startswith(b"data:"):
-                yield line[5:].strip()
-    if re.fullmatch(rb"data: *\[DONE\]", rest):
-        yield b"[DONE]"

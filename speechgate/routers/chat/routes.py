@@ -145,7 +145,7 @@ def _merge(completion: Json, update: Json) -> None:
         elif isinstance(value, list) and isinstance(before, list):
             for item in value:
                 index = item.get("index") if isinstance(item, dict) else None
-                if same := [e for e in before if index is not None and e.get("index") == index]:
+                if same := index is not None and [e for e in before if e.get("index") == index]:
                     _merge(same[0], item)
                 else:
                     before.append(item)

@@ -110,3 +110,19 @@ def test_a_second_servers_own_model_beats_a_hosted_name():
         with rigged(chat=[{"url": first.url, "model": "local"}, second.url]) as rig:
             for name, model in (("gpt-4o", "openai/gpt-4o"), ("gpt-4o-mini", "local")):
                 assert rig.http.post(CHAT, json=HELLO | {"model": name}).json()["model"] == model
+
+
+@pytest.mark.parametrize(
+    ("path", "stream", "status", "limit"),
+    [
+        (CHAT, True, 200, 2**22),
+        ("/v1/responses", True, 200, 2**22),
+        (CHAT, False, 200, 2**25),
+        (CHAT, True, 500, 2**25),
+    ],
+)
+def test_a_line_or_a_reply_that_never_ends_is_a_502_at_its_limit(path, stream, status, limit):
+    raw = b'HTTP/1.1 %d X\r\n\r\ndata: {"a": "' % status + b"a" * limit
+    with replying(raw, stay_open=True) as http:
+        reply = http.post(path, json=HELLO | {"stream": stream})
+    assert f"over {limit:,} bytes" in error_of(reply, 502)["message"]

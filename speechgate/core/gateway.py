@@ -130,7 +130,9 @@ class Gateway:
             if not router.default.model.engine.times_words:
                 self._check_aligner(record)
             timer = WordTimer(partial(self._align_speech, record))
-        return Speech(router, record, request, options, self._limits.max_speech_characters, timer)
+        if isinstance(request.text, str):
+            self._limits.check_speech(len(request.text))
+        return Speech(router, record, request, options, timer)
 
     def _check_aligner(self, record: Record) -> None:
         if not allowed(record.key, self._catalog.models(ModelTask.STT)):

@@ -1,11 +1,9 @@
 """Whether the server can take work. The probes and admission both ask here."""
 
-import asyncio
-
 from speechgate.core.catalog import Catalog
 from speechgate.core.errors import NotReadyError, UnavailableError
 from speechgate.core.models import ModelTask
-from speechgate.core.requests.spool import probe_spool, spool_error
+from speechgate.core.requests.spool import probe_spool, spool_error, wait_for_disk
 from speechgate.core.scheduling.devices import Schedulers
 
 _SPOOLING_TASKS = (ModelTask.STT, ModelTask.TTS, ModelTask.SPEECH_TOKENS)
@@ -41,6 +39,6 @@ class Health:
         """
         if any(map(self._catalog.models, _SPOOLING_TASKS)):
             try:
-                await asyncio.to_thread(probe_spool)
+                await wait_for_disk(probe_spool)
             except OSError as error:
                 raise NotReadyError(str(spool_error(error))) from None

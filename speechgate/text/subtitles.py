@@ -70,6 +70,11 @@ def make_cues(
     return cues
 
 
+def subtitle_files(words: Sequence[Word], duration: float, layout: Layout) -> dict[str, str]:
+    cues = make_cues(words, duration, layout)
+    return {"srt": to_srt(cues), "vtt": to_vtt(cues)}
+
+
 def to_srt(cues: Sequence[Cue]) -> str:
     # SRT has no escapes, so what a player would take for markup is swapped for its look-alike.
     plain = str.maketrans("<>{}", "‹›｛｝")

@@ -15,6 +15,12 @@ class Start(NamedTuple):
 
     function: Any
     arguments: tuple[Any, ...]
+    sliced: bool = False
+    """The function's result is the only item, and the worker pauses until it has one."""
+
+
+class Paused:
+    """The worker has used its slice of time. None gives it another."""
 
 
 class SharedFile(NamedTuple):

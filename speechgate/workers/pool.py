@@ -10,13 +10,13 @@ import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pickle import PickleBuffer
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from speechgate.workers import process
-from speechgate.workers.messages import Read, SharedFile, Start, receive, send
+from speechgate.workers.messages import Paused, Read, SharedFile, Start, receive, send
 
 T = TypeVar("T")
 
@@ -87,14 +87,29 @@ def iterate(
     if file:
         size = 0 if file.closed else file.seek(0, io.SEEK_END)
         arguments = SharedFile(size, _read(file, Read(0, process.READ_BYTES))), *arguments
-    module = function.__module__
-    worker, reusable = _started(module, Start(function, arguments)), False
-    del arguments
+    return _replies(Start(function, arguments), file)
+
+
+def call_in_slices(function: Callable[..., T], *arguments: Any) -> Generator[None, None, T]:
+    """Return `function(*arguments)` from a worker, which runs for one slice of time between yields.
+
+    Closing this before its end stops the worker.
+    """
+    with closing(_replies(Start(function, arguments, sliced=True), None)) as replies:
+        while isinstance(reply := next(replies), Paused):
+            yield
+    return cast(T, reply)
+
+
+def _replies(start: Start, file: BinaryIO | None) -> Generator[Any]:
+    module = start.function.__module__
+    worker, reusable = _started(module, start), False
+    del start
     try:
         while True:
             while isinstance(reply := receive(worker.connection), Read):
                 send(worker.connection, _read(file, reply))
-            reusable = worker.uses < _MAX_USES
+            reusable = worker.uses < _MAX_USES and not isinstance(reply, Paused)
             if isinstance(reply, Exception):
                 break
             yield reply

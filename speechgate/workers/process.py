@@ -16,12 +16,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from speechgate.workers.messages import Read, SharedFile, receive, send
+from speechgate.workers.messages import Paused, Read, SharedFile, Start, receive, send
 from speechgate.workers.priority import never_preempt
 
 READ_BYTES = 2**20
 _NICENESS = 5
 """When cores are short, the event loop goes first, since every request waits for it."""
+_SLICE_SECONDS = 0.02
 _MAX_CPU_SECONDS = 60
 """A worker that spends this long on one item is stuck in a loop, and the kernel ends it."""
 
@@ -63,14 +64,36 @@ def _work(connection: socket.socket) -> None:
         start = receive(connection)
         signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_SECONDS)
         try:
-            if start:
-                items = iter(())
-                gc.collect()  # PyAV's objects are cycles that hold native memory
-                items = start.function(*map(opened, start.arguments))
-            reply = next(items)
+            if start and start.sliced:
+                send(connection, _call_in_slices(connection, start))
+            else:
+                if start:
+                    items = iter(())
+                    gc.collect()  # PyAV's objects are cycles that hold native memory
+                    items = start.function(*map(opened, start.arguments))
+                send(connection, next(items))
         except Exception as error:
-            reply = error
-        send(connection, reply)
+            send(connection, error)
+        del start
+
+
+def _call_in_slices(connection: socket.socket, start: Start) -> Any:
+    """A timer pauses the function, even inside a regular expression, until the server answers."""
+
+    def pause(*_: object) -> None:
+        try:
+            send(connection, Paused())
+            receive(connection)
+        except ConnectionError:
+            os._exit(0)  # the request was cancelled, and the function might catch an exception
+        signal.setitimer(signal.ITIMER_REAL, _SLICE_SECONDS)
+
+    signal.signal(signal.SIGALRM, pause)
+    signal.setitimer(signal.ITIMER_REAL, _SLICE_SECONDS)
+    try:
+        return start.function(*start.arguments)
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
 
 
 def _reap(*_: object) -> None:

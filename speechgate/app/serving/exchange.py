@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -18,12 +19,20 @@ _CHUNK_BYTES = 2**16
 _MIN_PROGRESS_BYTES = 1024
 """An upload must advance this far in each `stall_seconds`, or a trickle could hold a slot for ever.
 """
+_LINGER_SECONDS = 2
 
 
 class Exchange:
-    def __init__(self, receive: Receive, send: Send, id: str | None, stall_seconds: float) -> None:
+    def __init__(
+        self, scope: Scope, receive: Receive, send: Send, id: str | None, stall_seconds: float
+    ) -> None:
         self._receive, self._send, self._id, self._stall_seconds = receive, send, id, stall_seconds
         self._started = self._finished = self._is_event_stream = self._stalled = False
+        headers = Headers(scope=scope)
+        self._closes = scope.get("http_version") == "1.0" or _says_close(headers)
+        self._unread = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+        """Some of the request's body has not been received."""
+        self._end_withheld = False
         self.record: Record | None = None
         """The record whose timings go in the Server-Timing header."""
         self.on_sent: Callable[[], None] = lambda: None
@@ -33,22 +42,45 @@ class Exchange:
     def incomplete(self) -> bool:
         return self._started and not self._finished
 
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._unread &= message.get("more_body", False)
+        return message
+
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            media_type = Headers(raw=message["headers"]).get("content-type", "")
-            self._is_event_stream = media_type.startswith(EVENT_STREAM)
+            headers = Headers(raw=message["headers"])
+            self._is_event_stream = headers.get("content-type", "").startswith(EVENT_STREAM)
+            self._closes |= _says_close(headers)
             await self._send_with_timeout(
                 {**message, "headers": [*message["headers"], *self._extra_headers()]}
             )
             self._started = True
             return
         body, more = message.get("body", b""), message.get("more_body", False)
+        self._end_withheld = self._closes and self._unread and not more
         for start in range(0, len(body) or 1, _CHUNK_BYTES):
             chunk, rest = body[start : start + _CHUNK_BYTES], start + _CHUNK_BYTES < len(body)
-            await self._send_with_timeout({**message, "body": chunk, "more_body": more or rest})
+            goes_on = more or rest or self._end_withheld
+            await self._send_with_timeout({**message, "body": chunk, "more_body": goes_on})
         if not more:
             self._finished = True
             self.on_sent()
+
+    async def linger(self) -> None:
+        """After an early reply, read and drop the rest of the request's body.
+
+        Closing with input unread resets the connection, and most clients read no reply until they
+        have sent everything.
+        """
+        if not self._end_withheld:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._stall_seconds):
+                while self._unread:
+                    await asyncio.wait_for(self.receive(), _LINGER_SECONDS)
+        with suppress(StalledError):
+            await self._send_with_timeout({"type": "http.response.body", "body": b""})
 
     async def fail(self, reply: Response, scope: Scope) -> None:
         """Send the error `reply`, or as much of it as is still possible.
@@ -58,7 +90,7 @@ class Exchange:
         one.
         """
         if not self._started:
-            await reply(scope, self._receive, self.send)
+            await reply(scope, self.receive, self.send)
         elif self._is_event_stream and not self._finished and not self._stalled:
             event = b"data: %b\n\n" % bytes(reply.body)
             await self.send({"type": "http.response.body", "body": event})
@@ -80,7 +112,7 @@ class Exchange:
         while True:
             try:
                 async with asyncio.timeout_at(deadline if record.receiving else None):
-                    message = await self._receive()
+                    message = await self.receive()
             except TimeoutError:
                 raise StalledError(
                     f"The upload stalled for {self._stall_seconds:g} s. "
@@ -113,3 +145,7 @@ class Exchange:
             entries = (f"{stage};dur={1000 * seconds:.1f}" for stage, seconds in timings.items())
             headers["server-timing"] = ", ".join(entries)
         return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+def _says_close(headers: Headers) -> bool:
+    return "close" in headers.get("connection", "").lower()

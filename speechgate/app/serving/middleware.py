@@ -72,7 +72,7 @@ class RequestMiddleware:
         headers = Headers(scope=scope)
         id = request_id(headers.get("x-request-id", ""))
         stall_seconds = self._core.limits.stall_seconds
-        exchange = Exchange(receive, send, None if self._proxied else id, stall_seconds)
+        exchange = Exchange(scope, receive, send, None if self._proxied else id, stall_seconds)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         route = self._model_routes.get(path) if scope["method"] == "POST" else None
         try:
@@ -83,7 +83,7 @@ class RequestMiddleware:
                 if path == "/openapi.json":  # FastAPI would build it on the event loop
                     await asyncio.to_thread(scope["app"].openapi)
                 with acting_as(key):
-                    await self._app(scope, receive, exchange.send)
+                    await self._app(scope, exchange.receive, exchange.send)
         except ConnectionAbortedError:
             pass
         except Exception as error:
@@ -95,6 +95,7 @@ class RequestMiddleware:
                 await exchange.fail(error_response(error, id), scope)
             if self._proxied and exchange.incomplete:
                 raise ConnectionAbortedError(f"{id} failed after its reply had begun") from None
+        await exchange.linger()
 
     def _key(self, path: str, headers: Headers) -> Key:
         if self._public_paths.fullmatch(path):
@@ -119,7 +120,7 @@ class RequestMiddleware:
             if upload:
                 admission.check_spool(record, declared)
             else:
-                admission.memory.check(declared)
+                admission.memory.check(record.key, declared)
             with admission.hold_memory() as memory:
                 scope["memory"] = memory
                 exchange.on_sent = partial(self._finish, record, memory)

@@ -111,6 +111,8 @@ class Conversation:
             raise OverloadedError(f"A session runs at most {_MAX_RESPONSES} responses at once.")
         if items and not options.read_aloud:
             self.history.check_size(items, "input")
+        elif items:
+            self._context.limits.check_speech(sum(len(each.text) for each in items))
         items = [*(self.history.items if items is None else items)]
         turn_ended, response = None, None
         if options.in_conversation:

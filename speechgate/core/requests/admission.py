@@ -1,23 +1,29 @@
 """Decides whether a request or a connection is let in, by the same rules on every protocol."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from functools import partial
 
-from speechgate.core.errors import GatewayError, OverloadedError, TooLargeError
+from speechgate.core.errors import GatewayError, OverloadedError
 from speechgate.core.health import Health
-from speechgate.core.requests.budget import Hold, MemoryBudget
+from speechgate.core.requests.budget import Hold, MemoryBudget, SharedLimit
 from speechgate.core.requests.keys import Key, Keys, acting_as, revoked_error
 from speechgate.core.requests.limits import Limits
-from speechgate.core.requests.record import Record
+from speechgate.core.requests.record import Record, serving
 from speechgate.core.requests.registry import Registry
 
 
 class Admission:
     def __init__(self, keys: Keys, limits: Limits, health: Health, registry: Registry) -> None:
-        self.connections = 0
+        self._keys, self._health, self._registry = keys, health, registry
+        self._connection_keys: list[Key] = []
         self._connection_spools: set[Record] = set()
-        self._keys, self._limits, self._health, self._registry = keys, limits, health, registry
-        self.memory = MemoryBudget(limits)
+        shared = partial(SharedLimit, keys, limits)
+        self._requests = shared("max_requests", "requests in flight")
+        self._connections = shared("max_connections", "live connections")
+        self._spool = shared("max_spool_bytes", "bytes of uploads and replies at once")
+        self.memory = MemoryBudget(keys, limits)
 
     @asynccontextmanager
     async def admit(
@@ -38,22 +44,18 @@ class Admission:
             else:
                 self._health.require_ready()
             self._require_room(record.key)
-        with acting_as(record.key):
+        with acting_as(record.key), serving(record):
             async with self._registry.track(record):
                 yield
 
     def _require_room(self, key: Key) -> None:
-        active = self._registry.active
-        if key.max_requests and sum(each.key is key for each in active) >= key.max_requests:
+        taken = Counter(each.key for each in self._registry.active)
+        if key.max_requests and taken[key] >= key.max_requests:
             raise OverloadedError(
                 f"The key {key.name!r} is at its limit of {key.max_requests} requests in flight. "
                 "Retry shortly, or raise max_requests in its [[keys]] table."
             )
-        if len(active) >= (limit := self._limits.max_requests):
-            raise OverloadedError(
-                f"The server is at its limit of {limit} requests in flight. "
-                "Retry shortly, or raise max_requests."
-            )
+        self._requests.check(key, 1, taken)
 
     def replace_keys(self, keys: Iterable[Key]) -> None:
         """Accept only these keys, and stop the others' requests. Connections watch for that."""
@@ -72,18 +74,18 @@ class Admission:
             raise
 
     @contextmanager
-    def connection(self) -> Iterator[None]:
+    def connection(self, key: Key) -> Iterator[None]:
         """Admit a long-lived connection. Each piece of work on it is admitted as a request."""
-        if self.connections >= (limit := self._limits.max_connections):
-            raise OverloadedError(
-                f"The server is at its limit of {limit} live connections. "
-                "Retry shortly, or raise max_connections."
-            )
-        self.connections += 1
+        self._connections.check(key, 1, Counter(self._connection_keys))
+        self._connection_keys.append(key)
         try:
             yield
         finally:
-            self.connections -= 1
+            self._connection_keys.remove(key)
+
+    @property
+    def connections(self) -> int:
+        return len(self._connection_keys)
 
     def hold_memory(self) -> AbstractContextManager[Hold]:
         """Count a caller's bytes against `max_memory_bytes` for the length of a block."""
@@ -104,17 +106,11 @@ class Admission:
 
     def check_spool(self, record: Record, size: int) -> None:
         """Raise unless the request's temporary files could reach `size` bytes now."""
-        limit = self._limits.max_spool_bytes
-        if size > limit:
-            raise TooLargeError(
-                f"The request needs more than the {limit:,} bytes of uploads and replies that the "
-                "server holds at once. Send less, or raise max_spool_bytes."
-            )
-        if self.spooled - record.spooled + size > limit:
-            raise OverloadedError(
-                f"The server is at its limit of {limit:,} bytes of uploads and replies at once. "
-                "Retry shortly, or raise max_spool_bytes."
-            )
+        taken = Counter[Key]()
+        for each in (*self._registry.active, *self._connection_spools):
+            if each is not record:
+                taken[each.key] += each.spooled
+        self._spool.check(record.key, size, taken)
 
     def reserve_spool(self, record: Record, size: int) -> None:
         """Count the request's temporary files as `size` bytes, until the request ends."""

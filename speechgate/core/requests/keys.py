@@ -85,6 +85,9 @@ class Keys:
     def required(self) -> bool:
         return b"" not in self._keys
 
+    def has_other_than(self, key: Key) -> bool:
+        return self.required and any(each is not key for each in self)
+
     def replace(self, keys: Iterable[Key]) -> None:
         """Accept only these keys from now on, and mark the others as revoked.
 

@@ -46,6 +46,14 @@ class Limits:
                 param=param,
             )
 
+    def check_speech(self, characters: int) -> None:
+        if characters > self.max_speech_characters:
+            raise InvalidRequestError(
+                f"'input' has {characters:,} characters and the limit is "
+                f"{self.max_speech_characters:,}. Split the text, or raise max_speech_characters.",
+                param="input",
+            )
+
     @asynccontextmanager
     async def stall_timeout(self, what: str, times: float = 1) -> AsyncIterator[None]:
         """Time out a block that waits on the caller, after `times` x `stall_seconds`."""

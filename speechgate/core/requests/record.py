@@ -6,6 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,3 +134,20 @@ class Record:
             yield
         finally:
             self.stages[name] += time.monotonic() - began
+
+
+_current = ContextVar[Record | None]("record", default=None)
+
+
+def current_record() -> Record:
+    """The request that the running task serves. A connection's own work counts as a new request."""
+    return _current.get() or Record("connection")
+
+
+@contextmanager
+def serving(record: Record) -> Iterator[None]:
+    token = _current.set(record)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,11 +1,11 @@
 """The alignment pipeline: recognize a recording, and give its word times to the caller's text."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
 from speechgate.core.errors import InvalidRequestError, TooLargeError
+from speechgate.core.scheduling import host
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.stt.transcription import Transcription
 from speechgate.text.alignment import Alignment, align
@@ -15,6 +15,8 @@ from speechgate.text.words import Word
 
 MAX_CHARACTERS = 500_000
 """About nine hours of English."""
+_CHARACTERS_PER_SECOND, _SPARE_CHARACTERS = 100, 1000
+"""Fast speech has about 25 characters a second. The rest is room for passages that are unread."""
 _MIN_IDENTIFIED_BYTES = 100
 """A shorter text is too short for its identified language to be trusted."""
 _CONFIDENT_PROBABILITY = 0.99
@@ -32,7 +34,7 @@ async def align_recording(
     if not any(map(str.isalnum, text)):
         raise InvalidRequestError("'text' has no words. Send what is said in 'file'.", param="text")
     if not language_code(language):
-        language = await asyncio.to_thread(_language_of, text, candidates)
+        language = await host.run(_language_of, text, candidates)
     # The text decides the words, so with its language known, no second opinion on them is needed.
     job = transcribe(RecognitionOptions((language,), timed=True, rough=bool(language)))
     heard: list[Word] = []
@@ -42,7 +44,8 @@ async def align_recording(
             heard += (Word(word.text, word.start, word.end) for word in segment.words)
             characters[segment.hypothesis.language] += len(segment.text)
     code = language_code(language) or max(characters, key=characters.__getitem__, default="")
-    return await asyncio.to_thread(align, text, heard, code, job.audio_seconds)
+    _check_fit(text, job.audio_seconds)
+    return await host.run_in_worker(align, text, heard, code, job.audio_seconds)
 
 
 def text_too_long() -> TooLargeError:
@@ -50,6 +53,15 @@ def text_too_long() -> TooLargeError:
         f"'text' is over the limit of {MAX_CHARACTERS:,} characters. Align a chapter at a time.",
         param="text",
     )
+
+
+def _check_fit(text: str, seconds: float) -> None:
+    if (size := len(" ".join(text.split()))) > _SPARE_CHARACTERS + _CHARACTERS_PER_SECOND * seconds:
+        raise InvalidRequestError(
+            f"'text' has {size:,} characters, which cannot be said in the {seconds:,.1f} seconds "
+            "of 'file'. Send only the text of this recording.",
+            param="text",
+        )
 
 
 def _language_of(text: str, candidates: Sequence[str]) -> str:

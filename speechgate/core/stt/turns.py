@@ -12,6 +12,7 @@ from speechgate.audio.phrases import Endpointer, Pause, Phrase, SpeechStart
 from speechgate.audio.windows import Chunking, Window
 from speechgate.core.requests.record import Record, new_id
 from speechgate.core.requests.registry import log_fault
+from speechgate.core.scheduling import host
 from speechgate.core.stt.turn_model import Judge
 
 _STEP_SECONDS = 2
@@ -129,8 +130,7 @@ class TurnDetector:
         return self._end(self._endpointer.seconds)
 
     async def _events(self, data: bytes) -> AsyncGenerator[SpeechStart | Phrase]:
-        # Voice detection is cheap, so it skips the scheduler and never waits behind a batch.
-        events = deque(await asyncio.to_thread(self._feed, data))
+        events = deque(await host.run(self._feed, data))
         while events:
             if isinstance(event := events.popleft(), Pause):
                 await self._judge_pause(event)

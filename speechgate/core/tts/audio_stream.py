@@ -18,6 +18,7 @@ from speechgate.core.engine import Engine, Job, Model, Result
 from speechgate.core.errors import GatewayError, InvalidRequestError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
+from speechgate.core.scheduling import host
 from speechgate.core.tts.synthesizer import SILENCE, AudioChunk
 
 
@@ -89,14 +90,15 @@ class AudioStream(ABC):
             async for chunk in audio_chunks:
                 if not np.isfinite(chunk.samples).all():
                     raise GatewayError(f"{self._model.name} gave audio that is not finite.")
-                with record.stage("encode"):
-                    # Encoding is cheap, so it skips the scheduler and never waits behind a batch.
-                    encode = partial(encoder.encode, chunk.samples, chunk.rate, not chunk.more)
-                    # With no codec, a short first chunk takes a millisecond. Done here, it is sent
-                    # before the next step takes the cores.
-                    is_first = not (file or self.seconds or FORMATS[output.format].codec)
-                    is_quick = is_first and chunk.seconds < output.speed
-                    data = encode() if is_quick else await asyncio.to_thread(encode)
+                encode = partial(encoder.encode, chunk.samples, chunk.rate, not chunk.more)
+                # With no codec, a short first chunk takes a millisecond. Done here, it is sent
+                # before the next step takes the cores.
+                is_first = not (file or self.seconds or FORMATS[output.format].codec)
+                if is_first and chunk.seconds < output.speed:
+                    with record.stage("encode"):
+                        data = encode()
+                else:
+                    data = await host.run_steps(host.one_step(encode), "encode", record)
                 self.seconds = record.audio_seconds = encoder.seconds
                 self._codec_delay = encoder.delay
                 if data:

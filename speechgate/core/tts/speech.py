@@ -1,9 +1,7 @@
 """The speech pipeline: normalize the text, and synthesize it a sentence at a time."""
 
-import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +11,7 @@ from typing import NamedTuple
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
-from speechgate.core.scheduling.cpu_work import CpuWork
+from speechgate.core.scheduling import host
 from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
 from speechgate.core.tts.frontend import Passage, TextFrontend
 from speechgate.core.tts.synthesizer import SILENCE, AudioChunk, Sentence, SpeechJob, Synthesizer
@@ -26,11 +24,6 @@ from speechgate.text.word_mapping import WordLocator
 from speechgate.text.words import Word
 
 log = logging.getLogger(__name__)
-
-_READER = CpuWork[list[Passage]]("inference")
-_MAX_STEP_CHARACTERS = 5000
-_LONG_TEXTS = ThreadPoolExecutor(1, thread_name_prefix="text")
-"""Reading a longer text can take seconds, and a live call would wait for a step that long."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +71,11 @@ class Speech(AudioStream):
         record: Record,
         request: SpeechRequest,
         options: SpeechOptions,
-        max_characters: int,
         timer: WordTimer | None = None,
     ) -> None:
         """With a `timer`, the text has to be whole."""
-        if isinstance(request.text, str):
-            _check_text(request.text, max_characters)
+        if isinstance(request.text, str) and not request.text.strip():
+            raise InvalidRequestError("'input' is empty; send the text to speak.", param="input")
         super().__init__(router.default.model, record, request.output)
         self._router, self._text, self._timer = router, request.text, timer
         self.open_ended = isinstance(request.text, TextStream)
@@ -142,28 +134,15 @@ class Speech(AudioStream):
 
     async def _jobs(self, text: str, last: bool, following: str = "") -> Iterator[SpeechJob]:
         """A job for each passage of the text. Taking one makes its model the current one."""
-        read: Callable[[], list[Passage]] = partial(self._read, text, last, following)
+        steps = self._frontend.read(text, partial(self._router.route, following=following), last)
         try:
-            if len(text) <= _MAX_STEP_CHARACTERS:
-                passages = await self._submit(_READER, read)
-            else:
-                with self._record.stage(_READER.stage):
-                    passages = await asyncio.wrap_future(_LONG_TEXTS.submit(read))
+            passages = await host.run_steps(steps, "inference", self._record)
         finally:
             self._warn()
         self.open_ended |= len(passages) > 1
         self.notes.voices |= dict.fromkeys(passage.voice.voice for passage in passages)
         self.on_notes(self.notes)
         return map(self._job, passages)
-
-    def _read(self, text: str, last: bool, following: str) -> list[Passage]:
-        route = partial(self._router.route, following=following)
-        steps = self._frontend.read(text, route, last)
-        while True:
-            try:
-                next(steps)
-            except StopIteration as end:
-                return list(end.value)
 
     def _warn(self) -> None:
         if (warning := self._router.warning) != self.notes.warning:
@@ -189,14 +168,3 @@ class Speech(AudioStream):
                 waiting=model.scheduler.backlog,
                 timed=bool(self._timer),
             )
-
-
-def _check_text(text: str, limit: int) -> None:
-    if len(text) > limit:
-        raise InvalidRequestError(
-            f"'input' has {len(text):,} characters and the limit is {limit:,}. "
-            "Split the text, or raise max_speech_characters.",
-            param="input",
-        )
-    if not text.strip():
-        raise InvalidRequestError("'input' is empty; send the text to speak.", param="input")

@@ -1,6 +1,5 @@
 """Transcribes the audio in a chat's messages, and synthesizes the audio of its answer."""
 
-import asyncio
 import base64
 import io
 import time
@@ -15,6 +14,8 @@ from speechgate.core.errors import InvalidRequestError
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.budget import Hold
 from speechgate.core.requests.record import Record
+from speechgate.core.requests.spool import wait_for_disk
+from speechgate.core.scheduling import host
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.tts.speech import Speech
 from speechgate.core.tts.text_stream import TextStream
@@ -150,9 +151,9 @@ async def with_speech(
             held = memory.size
             with ReplyFile(lambda size: memory.resize(held + size)) as file:
                 await file.fill(speech)
-                pending = await asyncio.to_thread(file.read)
+                pending = await wait_for_disk(file.read)
         if transcript and pending:  # an answer with only tool calls has no audio
-            yield audio(data=(await asyncio.to_thread(base64.b64encode, pending)).decode())
+            yield audio(data=await host.run(lambda: base64.b64encode(pending).decode()))
 
     async with aclosing(merged(text_chunks(), audio_chunks())) as both:
         async for chunk in both:

@@ -8,7 +8,7 @@ const HOLD_MS = 3000;
 export const COLORS = ["#3b7ddd", "#e08a1e", "#2fa37c", "#c4559b", "#8a6fd6", "#c9504a", "#4aa8c0", "#8c9a2e"];
 export const STAGES = {
   queue: "#98a1b0", decode: COLORS[1], tokenize: COLORS[4], inference: COLORS[0], encode: COLORS[2], llm: COLORS[3],
-  speakers: COLORS[6],
+  speakers: COLORS[6], host: COLORS[5],
 };
 
 const card = document.querySelector("#requests");

@@ -1,11 +1,7 @@
 """Reads JSON bodies so that neither a large nor a hostile one holds up the event loop."""
 
-import asyncio
-import codecs
-import json
 import re
 from collections.abc import Callable, Coroutine, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
@@ -14,19 +10,16 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.requests.budget import Hold
+from speechgate.core.scheduling import host
 from speechgate.routers.http.errors import invalid_field
-from speechgate.routers.http.json_steps import StepParser
+from speechgate.routers.http.json_text import parse
 
 B = TypeVar("B", bound=BaseModel)
 
 _MEDIA_TYPE = re.compile(r"application/([\w.+-]+\+)?json\s*(;.*)?", re.I)
 _MAX_INLINE_BYTES = 2**16
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _BYTES_PER_VALUE = 64
 """What a parsed value counts against `max_memory_bytes`, beyond its written size."""
-_LARGE_BYTES = 2**20
-_THREADS = {large: ThreadPoolExecutor(1, thread_name_prefix="json") for large in (False, True)}
-"""One thread for large bodies, and one for the rest. More would only compete for the GIL."""
 
 
 class JsonBody(BaseModel):
@@ -95,43 +88,27 @@ async def read_body(request: Request) -> bytes:
             chunks.append(chunk)
     if len(chunks) == 1:
         return chunks[0]
-    return await asyncio.to_thread(b"".join, chunks)  # a long join releases the GIL
+    return await host.run(b"".join, chunks)  # a long join releases the GIL
 
 
 async def parse_json(
     data: bytes, model: type[B], subject: str = "body", memory: Hold | None = None
 ) -> B:
-    """Parse and validate. `memory`, which holds the data, grows by what the parsed values take."""
-    if len(data) < _MAX_INLINE_BYTES and not _SURROGATE.search(data):
-        return _parse(data, model, subject, in_steps=False)[0]
-    threads = _THREADS[len(data) > _LARGE_BYTES]
-    loop = asyncio.get_running_loop()
-    body, values = await loop.run_in_executor(threads, _parse, data, model, subject, True)
+    """Parse and validate. `memory`, which holds the data, grows by what the parsed values take.
+
+    Every JSON library holds the GIL for a whole text, so a large one is parsed in a worker.
+    """
+    try:
+        if len(data) < _MAX_INLINE_BYTES:
+            return validated(parse(data, subject, counted=False)[0], model)
+        fields, values = await host.run_in_worker(parse, data, subject, True)
+    except RecursionError:
+        raise InvalidRequestError(
+            f"The {subject} cannot be read: it is nested too deeply."
+        ) from None
     if memory:
         memory.resize(memory.size + values * _BYTES_PER_VALUE)
-    return body
-
-
-def _parse(data: bytes, model: type[B], subject: str, in_steps: bool) -> tuple[B, int]:
-    """The body, and the number of its values if it was parsed in steps."""
-    try:
-        if (encoding := json.detect_encoding(data)) != "utf-8":
-            data, in_steps = _to_utf8(data, encoding), True
-        parser = StepParser(data)
-        value = parser.parse() if in_steps else json.loads(data.decode() or "null")
-    except json.JSONDecodeError as error:
-        reason = f"is not valid JSON: {error.msg.removesuffix(' at')} at position {error.pos}"
-    except UnicodeDecodeError:
-        reason = "cannot be read: it is not UTF-8"
-    except RecursionError:
-        reason = "cannot be read: it is nested too deeply"
-    except ValueError:
-        reason = "cannot be read: it has a number of thousands of digits"
-    else:
-        if isinstance(value, dict):
-            return validated(value, model), parser.values
-        reason = "must be a JSON object"
-    raise InvalidRequestError(f"The {subject} {reason}.")
+    return await host.run(validated, fields, model)
 
 
 def validated(fields: dict[str, Any], model: type[B]) -> B:
@@ -139,8 +116,3 @@ def validated(fields: dict[str, Any], model: type[B]) -> B:
         return model.model_validate(fields)
     except ValidationError as error:
         raise invalid_field(error.errors(include_input=False)[0]) from None
-
-
-def _to_utf8(data: bytes, encoding: str) -> bytes:
-    pieces = (data[start : start + _LARGE_BYTES] for start in range(0, len(data), _LARGE_BYTES))
-    return b"".join(text.encode() for text in codecs.iterdecode(pieces, encoding))

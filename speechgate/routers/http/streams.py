@@ -13,6 +13,7 @@ import orjson
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from speechgate.core.requests.spool import wait_for_disk
 from speechgate.core.tts.audio_stream import AudioStream
 from speechgate.routers.http.reply_file import ReplyFile
 
@@ -56,7 +57,7 @@ class WholeFile(Response):
             # which would count as a cancellation if the reply were still open.
             more = True
             while more:
-                chunk = await asyncio.to_thread(file.read, 2**20)
+                chunk = await wait_for_disk(file.read, 2**20)
                 more = file.tell() < file.size
                 await send({"type": "http.response.body", "body": chunk, "more_body": more})
 

@@ -1,11 +1,10 @@
 """Reads forms, and describes them for the OpenAPI document."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, BinaryIO
-from urllib.parse import unquote_to_bytes
+from urllib.parse import parse_qsl
 
 from fastapi import Request
 from pydantic import BaseModel
@@ -14,6 +13,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from speechgate.core.errors import InvalidRequestError, TooLargeError, quoted
 from speechgate.core.requests.spool import spool_error
+from speechgate.core.scheduling import host
 from speechgate.routers.http.json_body import read_body
 
 _MAX_FILES, _MAX_FIELDS = 4, 1000
@@ -58,7 +58,7 @@ async def read_form(request: Request) -> AsyncIterator[FormData]:
         if is_multipart(request.headers):
             form = await _read_multipart(request)
         elif _media_type(request.headers) == "application/x-www-form-urlencoded":
-            form = await asyncio.to_thread(_parse_urlencoded, await read_body(request))
+            form = await _read_urlencoded(request)
         else:
             form = FormData()
     except MultiPartException as error:
@@ -89,20 +89,14 @@ async def _read_multipart(request: Request) -> FormData:
         raise spool_error(error) from None
 
 
-def _parse_urlencoded(body: bytes) -> FormData:
-    fields = [field for field in body.split(b"&", _MAX_FIELDS) if field]
-    if body.count(b"&") >= _MAX_FIELDS:
+async def _read_urlencoded(request: Request) -> FormData:
+    fields = (await read_body(request)).split(b"&", _MAX_FIELDS)
+    if len(fields) > _MAX_FIELDS:
         raise MultiPartException(f"it has over {_MAX_FIELDS:,} fields")
     if any(len(field) > _MAX_FIELD_BYTES for field in fields):
         raise MultiPartException(f"a field is over {_MAX_FIELD_BYTES:,} bytes")
-    pairs = [field.partition(b"=") for field in fields]
-    return FormData([(_unquote(name), _unquote(value)) for name, _, value in pairs])
-
-
-def _unquote(text: bytes) -> str:
-    """Decode in pieces, because urllib makes an object for each escape in what it is given."""
-    pieces = re.finditer(rb"(?s).{1,16384}[^%]*", text.replace(b"+", b" "))
-    return b"".join(unquote_to_bytes(piece[0]) for piece in pieces).decode(errors="replace")
+    pairs: Any = await host.run_in_worker(parse_qsl, b"&".join(fields).decode(errors="replace"))
+    return FormData(pairs)
 
 
 def _refuse_repeated_files(form: FormData) -> None:

@@ -6,8 +6,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from speechgate.audio.encode import AudioFormat
 from speechgate.core.tts.audio_stream import OutputFormat
-from speechgate.routers.http.fields import Text, Voice, replace_surrogates
+from speechgate.routers.http.fields import Text, Voice
 from speechgate.routers.http.json_body import JsonBody
+from speechgate.routers.http.json_text import replace_surrogates
 
 SessionType = Literal["transcription", "realtime"]
 Id = Annotated[Text, Field(max_length=512)]
@@ -31,11 +32,11 @@ class Format(JsonBody):
 
 
 class Transcription(JsonBody):
-    model: Text | None = None
-    language: Text | None = None
-    languages: Annotated[list[Text], Field(max_length=200)] | None = None
-    prompt: Text | None = None
-    keywords: Annotated[list[Text], Field(max_length=1000)] | None = None
+    model: Id | None = None
+    language: Id | None = None
+    languages: Annotated[list[Id], Field(max_length=200)] | None = None
+    prompt: Annotated[Text, Field(max_length=200_000)] | None = None
+    keywords: Annotated[list[Id], Field(max_length=1000)] | None = None
 
 
 class TurnDetection(JsonBody):
@@ -82,9 +83,9 @@ class ResponseFields(JsonBody):
     """What a session sets for all of its responses, and `response.create` for one."""
 
     instructions: Text = ""
-    output_modalities: Annotated[list[Literal["text", "audio"]], Field(min_length=1)] = Field(
-        default=["audio"]
-    )
+    output_modalities: Annotated[
+        list[Literal["text", "audio"]], Field(min_length=1, max_length=2)
+    ] = Field(default=["audio"])
     tools: Annotated[list[Tool], Field(max_length=128)] = Field(default=[])
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
     parallel_tool_calls: bool | None = None
@@ -101,7 +102,7 @@ class Update(_ResponseSettings):
 
     type: SessionType | None = None
     model: Id | None = None
-    include: Annotated[list[str], Field(max_length=10)] | None = None
+    include: Annotated[list[Id], Field(max_length=10)] | None = None
 
 
 class Part(JsonBody):
@@ -118,7 +119,7 @@ class _Item(JsonBody):
 class MessageItem(_Item):
     type: Literal["message"]
     role: Literal["system", "user", "assistant"]
-    content: list[Part]
+    content: Annotated[list[Part], Field(max_length=2048)]
 
 
 class CallItem(_Item):
@@ -144,11 +145,12 @@ _BY_TYPE = Field(discriminator="type")
 _MESSAGE_BY_DEFAULT = BeforeValidator(
     lambda item: {"type": "message"} | item if isinstance(item, dict) else item
 )
+_InputItem = Annotated[NewItem | Reference, _BY_TYPE, _MESSAGE_BY_DEFAULT]
 
 
 class ResponseRequest(_ResponseSettings):
     conversation: Literal["auto", "none"] = "auto"
-    input: list[Annotated[NewItem | Reference, _BY_TYPE, _MESSAGE_BY_DEFAULT]] | None = None
+    input: Annotated[list[_InputItem], Field(max_length=2048)] | None = None
     metadata: Annotated[dict[Id, Id], Field(max_length=16)] | None = None
 
 

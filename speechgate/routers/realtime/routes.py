@@ -50,7 +50,7 @@ async def realtime(
                 config = replace(config, settled=False).updated(carried)
             session = Session(socket, gateway, admission, health, limits)
             await session.configure(config, "session.created")
-            with admission.connection():
+            with admission.connection(record.key):
                 await socket.accept(
                     "realtime" if "realtime" in socket.scope["subprotocols"] else None
                 )

@@ -108,10 +108,11 @@ class Session:
             await asyncio.wait_for(self._socket.close(code, reason), 1)
 
     async def _read_frames(self, backlog: Backlog) -> None:
+        # No variable keeps a frame, or an idle session would hold its last one.
         while (message := await self._socket.receive())["type"] != "websocket.disconnect":
-            binary = message.pop("bytes", None)
+            binary = bool(message.get("bytes"))
             await backlog.put(
-                Frame(binary or (message.pop("text", "") or "").encode(), bool(binary))
+                Frame(message.pop("bytes", b"") or (message.pop("text", "") or "").encode(), binary)
             )
         raise ConnectionAbortedError
 

@@ -13,6 +13,7 @@ from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.record import Record
+from speechgate.core.scheduling import host
 from speechgate.core.stt.turns import Turn
 from speechgate.routers.http.errors import error_detail
 from speechgate.routers.http.replies import languages, logprobs
@@ -61,9 +62,9 @@ class Transcriber:
 
     async def recording(self, audio: bytes, config: Config) -> str:
         """The text of a whole recording in the session's input format."""
-        samples = await asyncio.to_thread(PcmStream(*config.format.codec()).convert, audio)
-        recording = Recording(io.BytesIO(samples.tobytes()), raw="f32le", name="audio")
         async with self._admission.admit(record := Record(OPERATION), None):
+            samples = await host.run_steps(_converted(audio, PcmStream(*config.format.codec())))
+            recording = Recording(samples, raw="f32le", name="audio")
             job = self._gateway.transcribe(record, config.recognizer, recording, config.options())
             async with aclosing(job.segments()) as segments:
                 return "".join([each.text async for each in segments]).strip()
@@ -88,7 +89,18 @@ class Transcriber:
                 usage={"type": "duration", "seconds": round((turn.end or 0) - turn.start, 3)},
                 **({"logprobs": logprobs(job.segments)} if config.logprobs else {}),
             )
+            if self._health.draining:  # the socket is closed once no request is open
+                await self._outbox.flush()
             return job.text
 
     def _send(self, stage: str, turn: Turn, **fields: object) -> None:
         self._outbox.send(f"{_EVENT}.{stage}", item_id=turn.id, content_index=0, **fields)
+
+
+def _converted(audio: bytes, stream: PcmStream) -> host.Steps[io.BytesIO]:
+    samples, step = io.BytesIO(), 30 * stream.bytes_per_second
+    for start in range(0, len(audio), step):
+        samples.write(stream.convert(audio[start : start + step]).tobytes())
+        yield
+    samples.seek(0)
+    return samples

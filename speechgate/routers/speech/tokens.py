@@ -1,8 +1,6 @@
 """The routes that convert audio to discrete speech tokens, and back."""
 
-import asyncio
 import io
-import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, BinaryIO
 
@@ -11,7 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import AliasChoices, Field, PlainValidator
 
 from speechgate.audio.encode import AudioFormat
-from speechgate.core.errors import quoted
+from speechgate.core.scheduling import host
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.fields import decode_base64, types_in
@@ -20,24 +18,15 @@ from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.streams import StreamedReply, WholeFile
 from speechgate.routers.http.uploads import documented_form, read_form, upload
 from speechgate.routers.speech import schemas
+from speechgate.routers.speech.token_text import read_tokens, write_tokens
 
 router = APIRouter(tags=["Speech tokens"])
 
-_TOKEN = re.compile(r"<\|audio_([0-9]{1,9})\|>")
-_SEPARATORS = re.compile(r"<\|(begin|end)_of_audio\|>|[\s\ufeff]+")
-_NUMBER_LIST = re.compile(r"[\s\ufeff\[\],0-9-]*")
 
-
-def _parse_token_ids(value: Any) -> list[int]:
-    if isinstance(value, list) and types_in(value) <= {int}:
+def _ids_or_text(value: Any) -> Any:
+    if isinstance(value, str) or (isinstance(value, list) and types_in(value) <= {int}):
         return value
-    if not isinstance(value, str):
-        raise ValueError("it must be a list of whole numbers, or text such as <|audio_12|>")
-    if _NUMBER_LIST.fullmatch(value):  # a form field holds the list as text
-        return [int(found[0]) for found in re.finditer(r"[0-9-]+", value)]
-    if rest := _SEPARATORS.sub("", _TOKEN.sub("", value)):
-        raise ValueError(f"it has {quoted(rest)} among its <|audio_N|> tokens")
-    return [int(found[1]) for found in _TOKEN.finditer(value)]
+    raise ValueError("it must be a list of whole numbers, or text such as <|audio_12|>")
 
 
 class TokenizeForm(JsonBody):
@@ -46,8 +35,8 @@ class TokenizeForm(JsonBody):
 
 class DetokenizeBody(JsonBody):
     tokens: Annotated[
-        list[int],
-        PlainValidator(_parse_token_ids, json_schema_input_type=list[int] | str),
+        list[int] | str,
+        PlainValidator(_ids_or_text, json_schema_input_type=list[int] | str),
         Field(validation_alias=AliasChoices("tokens", "text")),
     ]
     model: str | None = None
@@ -68,7 +57,7 @@ async def tokenize(request: Request, gateway: GatewayDep, record: RecordDep) -> 
     async with upload(request, "file") as (file, form):
         model = validated(dict(form), TokenizeForm).model
         tokens = await gateway.tokenize(record, model, file)
-    text = await asyncio.to_thread(lambda: "".join(f"<|audio_{id}|>" for id in tokens.ids))
+    text = await host.run(write_tokens, tokens.ids)
     reply = {"model": tokens.model, "tokens": tokens.ids, "rate": tokens.rate, "text": text}
     reply["duration"] = round(tokens.audio_seconds, 3)
     return Response(orjson.dumps(reply), media_type="application/json")
@@ -86,7 +75,7 @@ async def _read_detokenize_request(
     async with read_form(request) as form:
         fields = {name: value for name, value in form.items() if value != ""}
         file = None if isinstance(fields.get("reference", ""), str) else fields.pop("reference")
-        body = await asyncio.to_thread(validated, fields, DetokenizeBody)
+        body = validated(fields, DetokenizeBody)
         inline = body.reference and io.BytesIO(await decode_base64(body.reference, "reference"))
         yield body, getattr(file, "file", inline or None)
 
@@ -111,5 +100,10 @@ async def detokenize(
     """The audio of speech tokens, in the voice of `reference` if there is one."""
     body, voice = parsed
     output = OutputFormat(body.response_format, body.sample_rate, body.speed)
-    job = gateway.detokenize(record, body.model, body.tokens, voice, output)
+    ids = (
+        await host.run_in_worker(read_tokens, body.tokens)
+        if isinstance(body.tokens, str)
+        else body.tokens
+    )
+    job = gateway.detokenize(record, body.model, ids, voice, output)
     return StreamedReply(job.stream(), job.media_type) if body.stream else WholeFile(job)

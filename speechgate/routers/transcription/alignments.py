@@ -1,6 +1,5 @@
 """The alignment route: word times or subtitles for a text that the caller already has."""
 
-import asyncio
 import json
 import math
 import re
@@ -13,16 +12,18 @@ from starlette.datastructures import UploadFile
 
 from speechgate.audio.recording import Recording
 from speechgate.core.errors import InvalidRequestError
+from speechgate.core.scheduling import host
 from speechgate.core.stt.alignment import MAX_CHARACTERS, text_too_long
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.json_body import validated
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.uploads import documented_form, upload
 from speechgate.routers.transcription.form import LineCount, LineLength
+from speechgate.routers.transcription.formats import subtitle_reply
 from speechgate.routers.transcription.schemas import Seconds, Timed
 from speechgate.text.alignment import Alignment
 from speechgate.text.languages import NAMES
-from speechgate.text.subtitles import Layout, make_cues, to_srt, to_vtt
+from speechgate.text.subtitles import Layout, subtitle_files
 from speechgate.text.words import join
 
 _UNSET = ("", "null", "undefined")
@@ -71,7 +72,11 @@ async def alignment(request: Request, gateway: GatewayDep, record: RecordDep) ->
         form = validated(fields, AlignmentForm)
         recording = Recording(file, track=form.track)
         aligned = await gateway.align(record, form.model, recording, form.text, form.language)
-    return await asyncio.to_thread(_render, aligned, form)
+    if form.response_format == "verbose_json":
+        return await host.run(_render, aligned, form)
+    layout = Layout(form.max_line_length, form.max_lines)
+    files = await host.run_in_worker(subtitle_files, aligned.words, aligned.duration, layout)
+    return subtitle_reply(files, form.response_format)
 
 
 async def _read_text(part: str | UploadFile) -> str:
@@ -89,12 +94,6 @@ async def _read_text(part: str | UploadFile) -> str:
 
 
 def _render(aligned: Alignment, form: AlignmentForm) -> Response:
-    if form.response_format != "verbose_json":
-        layout = Layout(form.max_line_length, form.max_lines)
-        cues = make_cues(aligned.words, aligned.duration, layout)
-        if form.response_format == "srt":
-            return Response(to_srt(cues), media_type="text/plain")
-        return Response(to_vtt(cues), media_type="text/vtt")
     reply = {
         "task": "align",
         "language": NAMES.get(aligned.language, aligned.language or "unknown"),

@@ -1,34 +1,63 @@
 """Renders a transcript in each of OpenAI's response formats."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 from fastapi import Response
 
+from speechgate.core.scheduling import host
 from speechgate.core.stt.segments import Segment
 from speechgate.routers.http.replies import languages, logprobs
 from speechgate.routers.transcription.form import TranscriptionForm
 from speechgate.text.languages import NAMES
-from speechgate.text.subtitles import Cue, Layout, make_cues, to_srt, to_vtt
+from speechgate.text.subtitles import Layout, subtitle_files
 from speechgate.text.words import Word
 
+T = TypeVar("T")
 
-def render(
+_CLIP_SECONDS = 30
+
+
+async def render(
     segments: Sequence[Segment], seconds: float, form: TranscriptionForm, translated: bool
 ) -> Response:
     format = form.response_format
     if format == "text":
         text = _labelled_text(segments) if form.diarize else _text(segments) + "\n"
         return Response(text, media_type="text/plain")
-    if format == "srt":
-        return Response(to_srt(_cues(segments, seconds, form)), media_type="text/plain")
-    if format == "vtt":
-        return Response(to_vtt(_cues(segments, seconds, form)), media_type="text/vtt")
+    if format in ("srt", "vtt"):
+        return subtitle_reply(await _subtitles(segments, seconds, form), format)
+    fields = await json_fields(segments, seconds, form, translated)
+    return await _run(seconds, partial(_json_reply, fields, segments, seconds, format))
 
-    reply = json_fields(segments, seconds, form, translated)
+
+def subtitle_reply(files: Mapping[str, str], format: str) -> Response:
+    return Response(files[format], media_type="text/vtt" if format == "vtt" else "text/plain")
+
+
+async def json_fields(
+    segments: Sequence[Segment], seconds: float, form: TranscriptionForm, translated: bool
+) -> dict[str, Any]:
+    """The fields that a JSON reply shares with the last event of a stream."""
+    fields = await _run(seconds, partial(_fields, segments, seconds, form, translated))
+    if "subtitles" in form.include:
+        fields["subtitles"] = await _subtitles(segments, seconds, form)
+    return fields
+
+
+async def _run(seconds: float, work: Callable[[], T]) -> T:
+    """Hours would block the event loop, and a clip takes less time than waking a thread."""
+    return work() if seconds <= _CLIP_SECONDS else await host.run(work)
+
+
+def _json_reply(
+    reply: dict[str, Any], segments: Sequence[Segment], seconds: float, format: str
+) -> Response:
     if format == "diarized_json":
         reply |= {"task": "transcribe", "duration": round(seconds, 3)}
         reply["segments"] = [diarized_segment(*numbered) for numbered in enumerate(segments)]
@@ -36,19 +65,15 @@ def render(
     return Response(orjson.dumps(reply), media_type="application/json")
 
 
-def json_fields(
+def _fields(
     segments: Sequence[Segment], seconds: float, form: TranscriptionForm, translated: bool
 ) -> dict[str, Any]:
-    """The fields that a JSON reply shares with the last event of a stream."""
     fields: dict[str, Any] = {"text": _text(segments)}
     heard, verbose = languages(segments), form.response_format == "verbose_json"
     if not translated:
         fields["languages"] = heard
     if "logprobs" in form.include:
         fields["logprobs"] = logprobs(segments)
-    if "subtitles" in form.include:
-        cues = _cues(segments, seconds, form)
-        fields["subtitles"] = {"srt": to_srt(cues), "vtt": to_vtt(cues)}
     if form.diarize:
         fields["labelled_text"] = _labelled_text(segments)
     if verbose or form.word_times:
@@ -86,9 +111,15 @@ def _labelled_text(segments: Sequence[Segment]) -> str:
     return "".join(f"{' '.join(speaker.split())}: {_text(turn)}\n" for speaker, turn in turns)
 
 
-def _cues(segments: Sequence[Segment], seconds: float, form: TranscriptionForm) -> list[Cue]:
-    words = [word for segment in segments for word in segment.words]
-    return make_cues(words, seconds, Layout(form.max_line_length, form.max_lines))
+async def _subtitles(
+    segments: Sequence[Segment], seconds: float, form: TranscriptionForm
+) -> dict[str, str]:
+    # The worker has no use for the tokens, which would be most of what is copied to it.
+    words = (replace(word, tokens=()) for segment in segments for word in segment.words)
+    layout = Layout(form.max_line_length, form.max_lines)
+    return await host.run_in_worker(
+        subtitle_files, await _run(seconds, lambda: [*words]), seconds, layout
+    )
 
 
 def _timed_word(word: Word) -> dict[str, Any]:

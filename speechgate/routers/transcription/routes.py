@@ -1,9 +1,8 @@
 """OpenAI's transcription and translation routes."""
 
-import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
-from typing import Annotated, Any, BinaryIO, TypeVar
+from typing import Annotated, Any, BinaryIO
 
 from fastapi import APIRouter, Depends, Request, Response
 
@@ -24,9 +23,6 @@ from speechgate.routers.transcription.form import TranscriptionForm, parse_form
 REPLIES = ok_response(schemas.Transcript, "text/plain", "text/vtt", EVENT_STREAM)
 router = APIRouter(tags=["Audio"], responses=REPLIES)
 
-T = TypeVar("T")
-
-_CLIP_SECONDS = 30
 _FORM = documented_form("file", TranscriptionForm)
 
 
@@ -66,7 +62,7 @@ async def respond(
         transcript = [segment async for segment in segments]
     if diarization:
         transcript = await diarization.finish(transcript)
-    return await _rendered(formats.render, transcript, job.audio_seconds, form, translate)
+    return await formats.render(transcript, job.audio_seconds, form, translate)
 
 
 async def events(
@@ -100,7 +96,7 @@ async def events(
     yield {
         "type": "transcript.text.done",
         "languages": languages(transcript),
-        **await _rendered(formats.json_fields, transcript, seconds, form, translate),
+        **await formats.json_fields(transcript, seconds, form, translate),
         "usage": {
             "type": "tokens",
             "input_tokens": input_tokens,
@@ -109,15 +105,6 @@ async def events(
             "total_tokens": input_tokens + job.token_count,
         },
     }
-
-
-async def _rendered(
-    render: Callable[..., T], transcript: list[Segment], seconds: float, *options: Any
-) -> T:
-    """Hours would block the event loop, and a clip takes less time than waking a thread."""
-    if seconds <= _CLIP_SECONDS:
-        return render(transcript, seconds, *options)
-    return await asyncio.to_thread(render, transcript, seconds, *options)
 
 
 async def _start(

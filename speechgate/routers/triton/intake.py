@@ -15,6 +15,7 @@ from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record
 from speechgate.core.requests.spool import spool_error
+from speechgate.core.scheduling import host
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.routers.triton import tensors
 
@@ -76,7 +77,7 @@ class Intake:
                 # A message may be as large as an upload, which can be more than the whole budget.
                 memory.resize(min(message.size, self._limits.max_memory_bytes // 2))
                 try:
-                    request = await asyncio.to_thread(message.unpack, file)
+                    request = await host.run(message.unpack, file)
                 except OSError as error:
                     raise spool_error(error) from None
             yield request

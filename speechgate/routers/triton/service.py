@@ -126,7 +126,7 @@ class Service:
         async with _abort_on_error(context, stream_record.id):
             with self._admission.refusals(stream_record):
                 key = self._key(context)
-            with self._admission.connection():
+            with self._admission.connection(key):
                 await race(self._serve_stream(context), key.raise_when_revoked())
 
     async def _serve_stream(self, context: Context) -> None:

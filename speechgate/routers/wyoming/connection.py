@@ -16,6 +16,7 @@ from speechgate.core.catalog import Catalog
 from speechgate.core.concurrency import race
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
+from speechgate.core.requests.keys import NO_KEY
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record
 from speechgate.core.stt.recognizer import RecognitionOptions
@@ -48,7 +49,7 @@ class Connection:
 
     async def run(self) -> None:
         try:
-            with self._admission.connection(), self._admission.hold_memory() as memory:
+            with self._admission.connection(NO_KEY), self._admission.hold_memory() as memory:
                 reader = BoundedReader(self._reader, self._limits, memory)
                 await race(self._serve(), self._read(reader))
         except ConnectionError:

@@ -209,3 +209,25 @@ def test_a_request_cut_by_the_drain_counts_as_cancelled():
         status, reply = reply_on(connection)
     assert (status, reply["error"]["code"]) == (503, "unavailable")
     assert [each.outcome for each in rig.core.registry.recent] == ["cancelled"]
+
+
+@pytest.mark.parametrize(
+    "opening", ["POST {} HTTP/1.1", "POST {} HTTP/1.1\r\nconnection: close", "POST {} HTTP/1.0"]
+)
+@pytest.mark.parametrize(
+    ("path", "key", "status"),
+    [(TRANSCRIBE, "secret", 413), (TRANSCRIBE, "wrong", 401), ("/nowhere", "secret", 404)],
+)
+def test_a_client_that_sends_all_before_it_reads_gets_an_early_refusal(
+    rig, opening, path, key, status
+):
+    field = b'--b\r\ncontent-disposition: form-data; name="known_speaker_references[]"\r\n\r\n'
+    body = (field + b"A" * 240_000 + b"\r\n") * 32 + b"--b--\r\n"
+    head = (
+        f"{opening.format(path)}\r\nhost: a\r\nauthorization: Bearer {key}\r\n"
+        f"content-type: multipart/form-data; boundary=b\r\ncontent-length: {len(body)}\r\n\r\n"
+    )
+    with socket.create_connection(rig.address, timeout=10) as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**16)
+        connection.sendall(head.encode() + body)
+        assert reply_on(connection)[0] == status

@@ -102,12 +102,13 @@ def test_headers_that_never_end_lose_their_connection():
 @pytest.mark.parametrize(
     ("content", "status", "cause"),
     [
-        (b'{"a":' * 1_000_000, 400, "nested"),
+        (b'{"a":' * 100_000, 400, "nested"),
+        (b'{"a":' * 1_000_000, 413, "values"),
         (b'{"input": "a", "b": [' + b"[]," * 5_000_000 + b"1]}", 413, "values"),
         (b'{"input": "a", "speed": ' + b"9" * 100_000 + b"}", 400, "digits"),
         (b'{"input": "' + b'\\",[' * 3_000_000 + b'"}', 400, "characters"),
     ],
-    ids=["deep", "wide", "long number", "marks in a string"],
+    ids=["deep", "deep and large", "wide", "long number", "marks in a string"],
 )
 def test_costly_json_is_refused_with_the_cause(content, status, cause):
     with rigged() as rig:

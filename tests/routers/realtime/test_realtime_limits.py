@@ -7,6 +7,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.support import g711
+from tests.support.conversation import VERBATIM, call, message
 from tests.support.helpers import samples_of
 from tests.support.live import COMPLETED, FAILED, pcm, session, update
 from tests.support.rig import BlockingRecognizer, recorded, rigged, words_in
@@ -146,3 +147,28 @@ def test_g711_reaches_the_model_as_the_samples_that_libsndfile_decodes(model, sp
             model.clips.clear()
     assert len(heard[0]) > 32_000
     np.testing.assert_allclose(*heard, atol=1e-6)
+
+
+def test_whatever_a_session_would_keep_has_a_limit(model):
+    long = "a" * 600_000
+    fields = {"prompt": long, "model": long, "language": long}
+    fields |= {"keywords": [long], "languages": [long]}
+    updates = {name: update(transcription={name: value}) for name, value in fields.items()}
+    updates["include"] = {"type": "session.update", "session": {"include": [long]}}
+    with rigged(model) as rig, session(rig.url) as live:
+        for name, event in updates.items():
+            live.send(event)
+            error = live.until("error", "session.updated")["error"]
+            assert name in error["message"]
+            assert "at most" in error["message"]
+
+
+def test_an_item_that_is_named_many_times_counts_each_time(model):
+    with rigged(model) as rig, call(rig.url) as talk:
+        talk.add(message("word " * 6000, id="long"))
+        response = {
+            "instructions": VERBATIM,
+            "input": [{"type": "item_reference", "id": "long"}] * 2000,
+        }
+        error = talk.refusal("response.create", response=response)
+        assert "60,000,000 characters" in error["message"]

@@ -82,3 +82,10 @@ def test_replacements_reach_files_streams_and_live_turns_but_not_an_aligned_text
             session.say(live.pcm(spoken, after=1.5))
             assert session.until(live.COMPLETED)["transcript"] == expected
             assert "".join(event["delta"] for event in session.all(live.DELTA)) == expected
+
+
+def test_text_that_cannot_be_said_in_the_recordings_time_is_refused(post):
+    reply = post({"file": wav(silence(2))}, text="word " * 20_000, response_format="srt")
+    error = error_of(reply, 400)
+    assert error["param"] == "text"
+    assert "99,999 characters, which cannot be said in the 2.0 seconds" in error["message"]

@@ -1,4 +1,4 @@
-"""Parsing in steps gives what one library call would, wherever the steps fall."""
+"""Large JSON gives what one library call would, within limits that are checked before it."""
 
 import base64
 import json
@@ -8,13 +8,11 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from speechgate.core.errors import InvalidRequestError, TooLargeError
-from speechgate.routers.http import fields, json_steps
+from speechgate.routers.http import fields, json_text
 from speechgate.routers.http.json_body import JsonBody, parse_json
-from speechgate.routers.http.json_steps import StepParser
 
 QUICK = settings(max_examples=150, deadline=None, database=None)
-STEPS = st.integers(25, 40)
-TEXT = st.text('",[{\\au\n é中🙂', max_size=30)
+TEXT = st.text('",:[]{\\au\n é中🙂', max_size=30)
 VALUES = st.recursive(
     TEXT | st.none() | st.booleans() | st.integers(-999, 10**9) | st.floats(allow_nan=False),
     lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner),
@@ -27,11 +25,10 @@ class Said(JsonBody):
     text: str
 
 
-def parsed(text, step):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_steps, "_STEP", step)
-        parser = StepParser(text.encode())
-        return parser.parse(), parser.values
+def parsed(text):
+    """The value, and its count without that of the object around it."""
+    fields, values = json_text.parse(f'{{"a": {text}}}'.encode(), "body", counted=True)
+    return fields["a"], values - 2
 
 
 def count(value):
@@ -42,41 +39,40 @@ def count(value):
 
 @seed(1)
 @QUICK
-@given(VALUES, STEPS, st.booleans(), st.sampled_from([None, 30]))
-def test_values_are_read_and_counted_wherever_the_steps_fall(value, step, escaped, indent):
+@given(VALUES, st.booleans(), st.sampled_from([None, 30]))
+def test_values_are_read_and_counted(value, escaped, indent):
     text = json.dumps(value, ensure_ascii=escaped, indent=indent)
-    assert parsed(text, step) == (value, count(value))
+    assert parsed(text) == (value, count(value))
 
 
 @seed(1)
 @QUICK
-@given(VALUES, STEPS, st.integers(0, 200), st.integers(0, 2), st.sampled_from(["", *FRAGMENTS]))
-def test_damaged_json_is_refused_exactly_when_the_library_refuses_it(value, step, at, cut, put):
+@given(VALUES, st.integers(0, 200), st.integers(0, 2), st.sampled_from(["", *FRAGMENTS]))
+def test_damaged_json_is_refused_exactly_when_the_library_refuses_it(value, at, cut, put):
     text = json.dumps([value, [1, 2], {"a": 3, "b": []}], ensure_ascii=False)
     at %= len(text)
     text = text[:at] + put + text[at + cut :]
     try:
-        expected = json.loads(text)
+        expected = json.loads(f'{{"a": {text}}}')["a"]
     except json.JSONDecodeError:
-        with pytest.raises(json.JSONDecodeError):
-            parsed(text, step)
+        with pytest.raises(InvalidRequestError, match="not valid JSON"):
+            parsed(text)
     else:
-        assert parsed(text, step)[0] == expected
+        assert parsed(text)[0] == expected
 
 
-@pytest.mark.parametrize("step", range(13, 19))
-def test_only_a_lone_half_of_an_emoji_is_replaced(step):
+def test_only_a_lone_half_of_an_emoji_is_replaced():
     text = json.dumps("\ude42🙂a\ud83d🙂\\ud83d\ud83db\ud83d")
-    assert parsed(text, step)[0] == "\ufffd🙂a\ufffd🙂\\ud83d\ufffdb\ufffd"
+    assert parsed(text)[0] == "\ufffd🙂a\ufffd🙂\\ud83d\ufffdb\ufffd"
 
 
 @pytest.mark.parametrize(("item", "most"), [("0", 19), ('""', 9), ("[]", 9), ('{"":0}', 4)])
 def test_values_have_a_limit_and_costly_ones_a_lower_limit(monkeypatch, item, most):
-    monkeypatch.setattr(json_steps, "MAX_VALUES", 20)
-    monkeypatch.setattr(json_steps, "MAX_OBJECTS", 10)
-    assert len(parsed(f"[{','.join([item] * most)}]", 99)[0]) == most
+    monkeypatch.setattr(json_text, "MAX_VALUES", 22)
+    monkeypatch.setattr(json_text, "MAX_OBJECTS", 12)
+    assert len(parsed(f"[{','.join([item] * most)}]")[0]) == most
     with pytest.raises(TooLargeError, match="values"):
-        parsed(f"[{','.join([item] * (most + 1))}]", 99)
+        parsed(f"[{','.join([item] * (most + 1))}]")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
@@ -85,6 +81,13 @@ async def test_a_body_may_be_in_the_encodings_that_windows_writes(encoding, repe
     text = "é 🙂" * repeats
     data = json.dumps({"text": text}, ensure_ascii=False).encode(encoding)
     assert (await parse_json(data, Said)).text == text
+
+
+@pytest.mark.parametrize("depth", [700, 5000, 40_000])
+async def test_a_large_body_that_is_nested_too_deeply_is_refused(depth):
+    data = json.dumps({"text": "a" * 2**16, "b": 0}).replace("0", "[" * depth + "]" * depth)
+    with pytest.raises(InvalidRequestError, match="nested too deeply"):
+        await parse_json(data.encode(), Said)
 
 
 @pytest.mark.parametrize("size", range(40, 44))

@@ -22,8 +22,8 @@ from typing import Any
 import httpx
 import numpy as np
 
-from benchmarks import hostile
 from benchmarks.data import DOCS, read_clips, transcription_parser
+from benchmarks.hostile import measure as hostile
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench.samples import Sample

@@ -1,6 +1,8 @@
 """Embeddings and rerank over HTTP against sentence-transformers in process. Needs the torch extra.
 
 python -m benchmarks.retrieval --data FOLDER speed quality
+
+`abstracts` is the first part of `speed` alone.
 """
 
 import asyncio
@@ -23,6 +25,9 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from benchmarks.data import data_file, parser
 from benchmarks.stats import spread
+from speechgate.core.retrieval.encoder import TokenizerOptions
+from speechgate.engines.retrieval.encoder import load_tokenizer
+from speechgate.engines.weights.hub import fetch_checkpoint
 from tests.support.server import Server, only, serve
 
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -47,14 +52,16 @@ class Datasets:
         self.sts = list(csv.reader(lines("stsb-en-test.csv")))
 
 
-def embed(http: httpx.Client, texts: Sequence[str], route: str = "/v1/embeddings") -> np.ndarray:
-    body = {"input": texts, "encoding_format": "base64"}
+def embed(
+    http: httpx.Client, texts: Sequence[str], route: str = "/v1/embeddings", **fields: bool
+) -> np.ndarray:
+    body = {"input": texts, "encoding_format": "base64", **fields}
     rows = http.post(route, json=body).raise_for_status().json()["data"]
     return np.array([np.frombuffer(base64.b64decode(row["embedding"]), "<f4") for row in rows])
 
 
-def rerank(http: httpx.Client, query: str, documents: Sequence[str]) -> None:
-    body = {"query": query, "documents": documents}
+def rerank(http: httpx.Client, query: str, documents: Sequence[str], **fields: bool) -> None:
+    body = {"query": query, "documents": documents, **fields}
     http.post("/rerank", json=body).raise_for_status()
 
 
@@ -104,22 +111,48 @@ def compare_throughput(
     print(name, *figures, sep="; ")
 
 
-def speed(data: Datasets, infinity: str | None) -> None:
-    query, sentences = data.queries[0]["text"], [row[0] for row in data.sts]
-    model, cross = SentenceTransformer(EMBEDDER, device="cpu"), CrossEncoder(RERANKER, device="cpu")
+def windows(model: str, texts: Sequence[str], query: str | None = None) -> list[str]:
+    """The parts into which the gateway cuts the texts."""
+    tokenizer = load_tokenizer(fetch_checkpoint(model), positions=512)
+    return [
+        each.texts[-1] for each in tokenizer.windows(texts, TokenizerOptions(query=query)) if each
+    ]
+
+
+def abstracts(data: Datasets, http: httpx.Client, model: SentenceTransformer) -> None:
+    """Both sides read the same tokens. Stock truncates, so for whole texts it gets the windows."""
+    texts = data.abstracts[:300]
+    parts = windows(EMBEDDER, texts)
+    whole = partial(embed, http)
+    compare_throughput(
+        "abstracts, whole", texts, stock=lambda _: model.encode(parts), gateway=whole
+    )
+    compare_throughput(
+        "abstracts, truncated", texts, stock=model.encode, gateway=partial(whole, truncate=True)
+    )
+
+    def predict(texts: Sequence[str]) -> object:
+        return cross.predict([(query, text) for text in texts])
+
+    cross, query = CrossEncoder(RERANKER, device="cpu"), data.queries[0]["text"]
+    texts = data.abstracts[:200]
+    parts = windows(RERANKER, texts, query)
+    whole_rerank = partial(rerank, http, query)
+    compare_throughput("rerank, whole", texts, stock=lambda _: predict(parts), gateway=whole_rerank)
+    compare_throughput(
+        "rerank, truncated", texts, stock=predict, gateway=partial(whole_rerank, truncate=True)
+    )
+
+
+def speed(
+    data: Datasets, http: httpx.Client, model: SentenceTransformer, infinity: str | None
+) -> None:
+    sentences = [row[0] for row in data.sts]
     other = httpx.Client(base_url=infinity, timeout=600) if infinity else None
-    with serve(*only(embedding=EMBEDDER, rerank=RERANKER)) as server, int8_server() as int8:
-        http = server.http
+    with int8_server() as int8:
         systems = {"gateway": partial(embed, http), "int8": partial(embed, int8.http)}
         systems |= {"infinity": partial(embed, other, route="/embeddings")} if other else {}
-        compare_throughput("abstracts", data.abstracts[:300], stock=model.encode, **systems)
         compare_throughput("sentences", sentences, stock=model.encode, **systems)
-        compare_throughput(
-            "rerank",
-            data.abstracts[:200],
-            stock=lambda texts: cross.predict([(query, text) for text in texts]),
-            gateway=partial(rerank, http, query),
-        )
         systems = {"gateway": partial(embed_singly, http.base_url)}
         systems |= (
             {"infinity": partial(embed_singly, other.base_url, route="/embeddings")}
@@ -164,19 +197,23 @@ def quality(data: Datasets) -> None:
     with serve(*only(embedding=EMBEDDER)) as server, int8_server() as int8:
         for name, each in (("gateway", server), ("int8", int8)):
             corpus = embed(each.http, data.abstracts)
-            cosines = (corpus * reference).sum(axis=1)
-            closeness = f"cosine mean {cosines.mean():.6f}, min {cosines.min():.6f}"
+            cosines = (embed(each.http, data.abstracts, truncate=True) * reference).sum(axis=1)
+            closeness = f"truncated, cosine mean {cosines.mean():.6f}, min {cosines.min():.6f}"
             print(f"{name}: {scores(data, partial(embed, each.http), corpus)}, {closeness}")
 
 
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("parts", nargs="+", choices=["speed", "quality"])
+    flags.add_argument("parts", nargs="+", choices=["abstracts", "speed", "quality"])
     flags.add_argument("--infinity", metavar="URL", help="an infinity-emb server with the embedder")
     args = flags.parse_args()
     data = Datasets(args.data)
-    if "speed" in args.parts:
-        speed(data, args.infinity)
+    if {"abstracts", "speed"} & {*args.parts}:
+        model = SentenceTransformer(EMBEDDER, device="cpu")
+        with serve(*only(embedding=EMBEDDER, rerank=RERANKER)) as server:
+            abstracts(data, server.http, model)
+            if "speed" in args.parts:
+                speed(data, server.http, model, args.infinity)
     if "quality" in args.parts:
         quality(data)
 

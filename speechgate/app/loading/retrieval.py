@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from speechgate.app.config.settings import EncoderSettings
 from speechgate.core.errors import StartupError
 from speechgate.core.retrieval.encoder import TextEncoder
-from speechgate.engines.retrieval import bert, files, on_torch
+from speechgate.engines.retrieval import bert, files, modernbert, on_torch
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.torch_device import import_extra, torch_precision
 
@@ -26,15 +26,20 @@ def prepare(settings: EncoderSettings, device: Device, rerank: bool) -> Callable
     configured = {key.replace("default", ""): text for key, text in settings.prompts.items()}
     prompts = files.read_prompts(model, description, configured)
     torch_reason = "its runtime is torch" if settings.runtime == "torch" else None
-    if device.only_torch and not torch_reason:
+    is_modernbert = files.is_modernbert(description)
+    if is_modernbert and settings.precision not in (None, "float32"):
+        torch_reason = f"its precision is {settings.precision}"
+    only_torch = "only torch runs ModernBERT on a GPU" if is_modernbert else device.only_torch
+    if device.gpu and only_torch and not torch_reason:
         if find_spec("sentence_transformers"):
-            torch_reason = device.only_torch
+            torch_reason = only_torch
         else:
-            device = device.without_gpu(device.only_torch)
+            device = device.without_gpu(only_torch)
     if not (torch_reason := torch_reason or files.why_torch(description, rerank)):
-        converted = bert.prepare(
-            files.fetch_weights(model, description), device, settings.precision
-        )
+        folder = files.fetch_weights(model, description)
+        if is_modernbert:
+            return partial(modernbert.ModernBert, folder, prompts, device)
+        converted = bert.prepare(folder, device, settings.precision)
         return partial(bert.CrossEncoder if rerank else bert.Embedder, converted, prompts, device)
 
     import_extra("sentence_transformers", "torch", because=f"{torch_reason}, so it")

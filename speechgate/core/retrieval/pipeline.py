@@ -1,47 +1,52 @@
-"""The embedding and rerank pipelines: tokenize, group by length, encode, restore the order."""
+"""The embedding and rerank pipelines: cut texts into windows, encode them, and combine the rows."""
 
-from collections.abc import Callable, Iterator, Sequence, Sized
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, cast
+from itertools import chain
+from typing import Literal, cast
 
 import numpy as np
 
 from speechgate.audio import Floats
+from speechgate.core.engine import STEP_SECONDS
 from speechgate.core.errors import InvalidRequestError, NotFiniteError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
-from speechgate.core.retrieval.encoder import TextEncoder, TokenizerOptions, Tokens
+from speechgate.core.retrieval.encoder import Group, TextEncoder, TokenizerOptions, Window
 from speechgate.core.scheduling.cpu_work import RunOnCpu
 
-_MAX_STEP_TEXTS = 64
-_MAX_STEP_LENGTH = 100_000
-"""A tokenizing step ends with the text that brings it to this many characters or token ids."""
+# The limits on one text count words and characters, so that they are the same for every model.
+# A token of OpenAI's starts at most one word and has at most 128 characters, so any text within
+# its limit of 8,192 tokens is within these.
+MAX_WORDS = 32_768
+MAX_CHARACTERS = 8192 * 128
+_MAX_HELD_TOKENS = 2**20
+"""A request tokenizes this much, and encodes it before it tokenizes more."""
 
-DecodeIds = Callable[[Sequence[Sequence[int]]], list[str]]
+DecodeIds = Callable[[Sequence[int]], str]
+_Input = str | Sequence[int]
+_Tokenizing = RunOnCpu[tuple[list[Window], bool]]
 
 
 @dataclass(frozen=True)
 class EmbedRequest:
-    inputs: Sequence[str] | Sequence[Sequence[int]]
+    inputs: Sequence[_Input]
     """Texts, or their ids in OpenAI's cl100k_base."""
     input_type: Literal["", "query", "document"] = ""
     dimensions: int | None = None
-    truncate: bool = True
+    truncate: bool | None = None
 
 
 @dataclass(frozen=True)
 class RerankRequest:
-    query: str
     documents: Sequence[str]
+    options: TokenizerOptions
+    """The query, and how to cut the documents. The prompt is the model's."""
     top_n: int = 0
     """How many results the caller wants; 0 for all."""
-    truncate: bool = True
-    max_document_tokens: int | None = None
-    keep_end: bool = False
-    param: str = "documents"
-    """The name of the documents' field in the caller's API, for error messages."""
 
 
 @dataclass(frozen=True)
@@ -56,47 +61,62 @@ class Encoded:
 
 async def embed(
     model: LoadedModel[TextEncoder],
-    run_on_cpu: RunOnCpu[list[Tokens]],
+    run_on_cpu: _Tokenizing,
     record: Record,
     request: EmbedRequest,
     decode_ids: DecodeIds,
 ) -> Encoded:
-    engine, dimensions = model.engine, request.dimensions
+    """A text's vector is the mean of its windows' vectors, weighted by their tokens."""
+    engine, inputs, dimensions = model.engine, request.inputs, request.dimensions
     if dimensions and dimensions > engine.width:
         raise InvalidRequestError(
             f"'dimensions' is {dimensions}, but {model.name} has only {engine.width}.",
             param="dimensions",
         )
-    options = TokenizerOptions(engine.prompts[request.input_type])
+    options = TokenizerOptions(engine.prompts[request.input_type], truncate=request.truncate)
 
-    def tokenize(group: Sequence[Any]) -> list[Tokens]:
-        return engine.tokenize(group if isinstance(group[0], str) else decode_ids(group), options)
+    def text_of(each: _Input) -> str:
+        if isinstance(each, str):
+            return each
+        if len(each) > MAX_WORDS and not request.truncate:
+            raise _too_long(options.param, inputs.index(each), f"{MAX_WORDS:,} token ids")
+        return decode_ids(each[:MAX_WORDS])
 
-    tokens = await _tokenized(run_on_cpu, record, tokenize, request.inputs)
-    encoded = await _encode(model, record, tokens, request.truncate, "input")
-    record.measures |= {"batch_size": len(tokens), "total_tokens": encoded.token_count}
-    if not dimensions:
-        return encoded
-    cut = encoded.values[:, :dimensions]
-    return replace(encoded, values=cut / np.linalg.norm(cut, axis=1, keepdims=True).clip(1e-12))
+    sums = np.zeros((len(inputs), engine.width))
+    lengths, weights = np.zeros((2, len(inputs), 1))
+    truncated = set()
+    async with aclosing(_encode(model, run_on_cpu, record, inputs, options, text_of)) as results:
+        async for windows, rows in results:
+            for window, row in zip(windows, rows.astype(float), strict=True):
+                weight = max(1, window.weight)
+                sums[window.index] += weight * row
+                lengths[window.index] += weight * (row @ row) ** 0.5
+                weights[window.index] += weight
+            truncated |= {window.index for window in windows if window.truncated}
+    record.measures |= {"batch_size": len(inputs), "total_tokens": record.tokens}
+    # A mean is shorter than its parts. It gets their length back, so unit vectors stay so.
+    vectors = sums[:, :dimensions]
+    norms = np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    vectors *= (1 if dimensions else lengths / weights) / norms
+    return Encoded(vectors.astype(np.float32), len(truncated), record.tokens, model.name)
 
 
 async def rerank(
-    model: LoadedModel[TextEncoder],
-    run_on_cpu: RunOnCpu[list[Tokens]],
-    record: Record,
-    request: RerankRequest,
+    model: LoadedModel[TextEncoder], run_on_cpu: _Tokenizing, record: Record, request: RerankRequest
 ) -> Encoded:
-    engine = model.engine
-    options = TokenizerOptions(
-        engine.prompts[""], request.query, request.max_document_tokens, request.keep_end
+    """A document's logit is that of its best window."""
+    documents, options = (
+        request.documents,
+        replace(request.options, prompt=model.engine.prompts[""]),
     )
-    tokenize = partial(engine.tokenize, options=options)
-    tokens = await _tokenized(run_on_cpu, record, tokenize, request.documents)
-    encoded = await _encode(model, record, tokens, request.truncate, request.param)
-    pairs = len(tokens)
+    best, truncated = np.full(len(documents), -np.inf, np.float32), set()
+    async with aclosing(_encode(model, run_on_cpu, record, documents, options, str)) as results:
+        async for windows, rows in results:
+            np.maximum.at(best, [window.index for window in windows], rows[:, 0])
+            truncated |= {window.index for window in windows if window.truncated}
+    pairs = len(documents)
     record.measures |= {"num_pairs": pairs, "top_k": min(request.top_n or pairs, pairs)}
-    return replace(encoded, values=encoded.values[:, 0])
+    return Encoded(best, len(truncated), record.tokens, model.name)
 
 
 def scores(logits: Floats) -> Floats:
@@ -104,49 +124,70 @@ def scores(logits: Floats) -> Floats:
     return cast(Floats, np.exp(-np.logaddexp(0, -logits)))
 
 
-async def _tokenized(
-    run_on_cpu: RunOnCpu[list[Tokens]],
-    record: Record,
-    tokenize: Callable[[Sequence[Any]], list[Tokens]],
-    inputs: Sequence[Sized],
-) -> list[Tokens]:
-    """Tokenize in short steps, so that other requests can run between them."""
-    tokens: list[Tokens] = []
-    while group := inputs[len(tokens) :][:_MAX_STEP_TEXTS]:
-        count = 1 + int((np.cumsum([len(each) for each in group]) < _MAX_STEP_LENGTH).sum())
-        tokens += await run_on_cpu(partial(tokenize, group[:count]), record)
-    return tokens
-
-
 async def _encode(
     model: LoadedModel[TextEncoder],
+    run_on_cpu: _Tokenizing,
     record: Record,
-    tokens: list[Tokens],
-    truncate: bool,
-    param: str,
-) -> Encoded:
-    engine = model.engine
-    truncated = [index for index, each in enumerate(tokens) if each.truncated]
-    if truncated and not truncate:
-        raise InvalidRequestError(
-            f"'{param}[{truncated[0]}]' does not fit the {engine.window:,} tokens that "
-            f"{model.name} reads, and 'truncate' is false. Split the text, or let it be cut.",
-            param=param,
-        )
-    token_count = record.tokens = sum(len(each.ids) for each in tokens)
-    order = np.argsort([-len(each.ids) for each in tokens], kind="stable")
-    groups = _groups([tokens[index] for index in order], engine.capacity)
-    async with aclosing(model.scheduler.map(engine, groups, record, engine.lanes + 1)) as results:
-        rows = np.concatenate([result async for result in results])
-    if not np.isfinite(rows).all():
-        raise NotFiniteError(model.name)
-    return Encoded(rows[np.argsort(order)], len(truncated), token_count, model.name)
+    inputs: Sequence[_Input],
+    options: TokenizerOptions,
+    text_of: Callable[[_Input], str],
+) -> AsyncGenerator[tuple[Sequence[Window], Floats]]:
+    """Groups of the inputs' windows, in no order, each with the model's rows for it."""
+    engine, ended = model.engine, False
+    checks = _check_lengths(map(text_of, inputs), options)
+    work = chain(checks, engine.tokenize(map(text_of, inputs), options))
+    while not ended:
+        held: list[Window] = []
+        enough = record.tokens + _MAX_HELD_TOKENS
+        while not ended and record.tokens < enough:
+            windows, ended = await run_on_cpu(partial(_take_a_step, work), record)
+            held += windows
+            record.tokens += sum(len(window.ids) for window in windows)
+        groups = _groups(held, engine.capacity)
+        jobs = model.scheduler.map(engine, map(Group, groups), record, engine.lanes + 1)
+        async with aclosing(jobs) as results:
+            for group in groups:
+                if not np.isfinite(rows := await anext(results)).all():
+                    raise NotFiniteError(model.name)
+                yield group, rows
 
 
-def _groups(longest_first: Sequence[Tokens], budget: float) -> Iterator[Sequence[Tokens]]:
+def _check_lengths(texts: Iterable[str], options: TokenizerOptions) -> Iterator[None]:
+    """Refuse a text past the limits, unless the caller has it cut. This pauses after each text."""
+    if options.truncate or (options.max_tokens or np.inf) <= MAX_WORDS:
+        return
+    for index, text in enumerate(texts):
+        if len(text) > MAX_CHARACTERS:
+            raise _too_long(options.param, index, f"{MAX_CHARACTERS:,} characters")
+        if len(text) > MAX_WORDS and len(text.split(maxsplit=MAX_WORDS)) > MAX_WORDS:
+            raise _too_long(options.param, index, f"{MAX_WORDS:,} words")
+        yield
+
+
+def _too_long(param: str, index: int, limit: str) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"'{param}[{index}]' is over the limit of {limit}. "
+        "Split the text, or set 'truncate' to true to have only its start read.",
+        param=param,
+    )
+
+
+def _take_a_step(work: Iterator[Window | None]) -> tuple[list[Window], bool]:
+    """The windows that one step's time gives, and whether they are the last."""
+    windows, until = [], time.monotonic() + STEP_SECONDS
+    for window in work:
+        if window:
+            windows.append(window)
+        if time.monotonic() > until:
+            return windows, False
+    return windows, True
+
+
+def _groups(windows: Iterable[Window], budget: int) -> list[list[Window]]:
     """Runs of similar length that fit the token budget once padded."""
-    start = 0
-    while start < len(longest_first):
-        count = max(1, int(budget // max(1, len(longest_first[start].ids))))
-        yield longest_first[start : start + count]
-        start += count
+    groups: list[list[Window]] = []
+    for window in sorted(windows, key=lambda window: -len(window.ids)):
+        if not groups or (len(groups[-1]) + 1) * len(groups[-1][0].ids) > budget:
+            groups.append([])
+        groups[-1].append(window)
+    return groups

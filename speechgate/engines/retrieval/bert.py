@@ -9,10 +9,10 @@ import numpy as np
 
 from speechgate.audio import Floats
 from speechgate.core.errors import StartupError
-from speechgate.core.retrieval.encoder import TokenizerOptions, Tokens
+from speechgate.core.retrieval.encoder import Window
 from speechgate.engines.retrieval.convert import HEAD, convert, first_position
+from speechgate.engines.retrieval.encoder import TokenizingEncoder, load_tokenizer
 from speechgate.engines.retrieval.pooling import Pooling
-from speechgate.engines.retrieval.tokens import TokenizingEncoder, load_tokenizer
 from speechgate.engines.runtime.devices import Device, storage_for
 from speechgate.engines.weights.cache import converted
 from speechgate.engines.weights.checkpoint import read_json
@@ -40,21 +40,16 @@ class _Bert(TokenizingEncoder):
         import ctranslate2
 
         config = read_json(files.source / "config.json")
-        sentence_config = read_json(files.source / "sentence_bert_config.json", optional=True)
-        tokenizer_config = read_json(files.source / "tokenizer_config.json", optional=True)
         positions = config["max_position_embeddings"] - first_position(config)
-        length = sentence_config.get("max_seq_length") or tokenizer_config.get("model_max_length")
         self._single_token_type = (
             config.get("type_vocab_size", 2) == 1 or config["model_type"] != "bert"
         )
         options = device.ctranslate2_options(files.precision)
         self._encoder = ctranslate2.Encoder(str(files.converted), **options)
-        window = int(min(length or positions, positions))
-        lower_case = bool(sentence_config.get("do_lower_case"))
-        super().__init__(load_tokenizer(files.source), window, device, lower_case)
+        super().__init__(load_tokenizer(files.source, positions), device)
         self.prompts, self.precision, self.lanes = prompts, files.precision, device.lanes
 
-    def _forward(self, batch: Sequence[Tokens]) -> Any:
+    def _forward(self, batch: Sequence[Window]) -> Any:
         types = [
             [0] * len(each.ids) if self._single_token_type else each.type_ids for each in batch
         ]
@@ -64,21 +59,10 @@ class _Bert(TokenizingEncoder):
 class Embedder(_Bert):
     def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
         super().__init__(files, prompts, device)
-        self._pooling = Pooling(files.source)
-        # For a model that does not pool its prompt: how many leading tokens to skip, counting the
-        # special token that starts the input.
-        self._unpooled_tokens = {
-            prompt: len(self.tokenize([""], TokenizerOptions(prompt))[0].ids) - 1
-            for prompt in prompts.values()
-            if prompt and not self._pooling.includes_prompt
-        }
+        self._pooling = Pooling(files.source, self._prompt_lengths())
 
-    def _rows(self, batch: Sequence[Tokens]) -> Floats:
-        spans = [
-            range(min(self._unpooled_tokens.get(each.prompt, 0), len(each.ids) - 1), len(each.ids))
-            for each in batch
-        ]
-        return self._pooling(_to_numpy(self._forward(batch).last_hidden_state), spans)
+    def _rows(self, batch: Sequence[Window]) -> Floats:
+        return self._pooling(_to_numpy(self._forward(batch).last_hidden_state), batch)
 
 
 class CrossEncoder(_Bert):
@@ -91,7 +75,7 @@ class CrossEncoder(_Bert):
             self._weight, self._bias = head["weight"], head["bias"]
         super().__init__(files, prompts, device)
 
-    def _rows(self, batch: Sequence[Tokens]) -> Floats:
+    def _rows(self, batch: Sequence[Window]) -> Floats:
         pooled = _to_numpy(self._forward(batch).pooler_output)
         return np.asarray(pooled @ self._weight.T + self._bias, np.float32)
 

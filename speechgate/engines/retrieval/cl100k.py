@@ -87,10 +87,10 @@ def _encoding() -> Any:
     return tiktoken.Encoding("ids", pat_str=".", mergeable_ranks=ranks, special_tokens=_SPECIAL)
 
 
-def decode(rows: Sequence[Sequence[int]]) -> list[str]:
+def decode(ids: Sequence[int]) -> str:
     encoding = _encoding()
     try:
-        return [encoding.decode(row) for row in rows]
+        return str(encoding.decode(ids))
     except (KeyError, OverflowError):
         raise InvalidRequestError(
             "'input' has a token id that cl100k_base does not; send text instead.", param="input"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from speechgate.core.errors import StartupError
-from speechgate.engines.retrieval import convert, pooling
+from speechgate.engines.retrieval import convert, modernbert, pooling
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.engines.weights.hub import fetch, fetch_checkpoint
 
@@ -49,12 +49,17 @@ def has_own_code(folder: Path) -> bool:
     return custom or "auto_map" in read_json(folder / "config.json", optional=True)
 
 
+def is_modernbert(folder: Path) -> bool:
+    return bool(read_json(folder / "config.json", optional=True).get("model_type") == "modernbert")
+
+
 def why_torch(folder: Path, rerank: bool) -> str | None:
-    """Why the model needs sentence-transformers; None if it can run on CTranslate2."""
+    """Why the model needs sentence-transformers; None if one of our own engines can run it."""
     config = read_json(folder / "config.json", optional=True)
     if has_own_code(folder):
         return "it has code of its own"
-    for key, supported in convert.SUPPORTED.items():
+    family = modernbert if is_modernbert(folder) and not rerank else convert
+    for key, supported in family.SUPPORTED.items():
         if config.get(key) not in supported:
             return f"its {key} is {config.get(key)!r}"
     if not any((folder / name).is_file() for name in ("tokenizer.json", "vocab.txt", "merges.txt")):

@@ -1,4 +1,4 @@
-"""Runs embedders and cross-encoders that `bert` cannot, with sentence-transformers."""
+"""Runs embedders and cross-encoders that no other engine can, with sentence-transformers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,8 +10,9 @@ from tokenizers import Tokenizer
 from speechgate.audio import Floats
 from speechgate.core.engine import Step
 from speechgate.core.errors import StartupError
-from speechgate.core.retrieval.encoder import Tokens
-from speechgate.engines.retrieval.tokens import TokenizingEncoder
+from speechgate.core.retrieval.encoder import Group, Window
+from speechgate.engines.retrieval.encoder import TokenizingEncoder
+from speechgate.engines.retrieval.windows import WindowTokenizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.torch_device import import_extra, torch_device
 
@@ -45,17 +46,17 @@ class TorchEncoder(TokenizingEncoder):
             raise StartupError("its tokenizer has no fast form, so its tokens cannot be counted")
         window = int(min(model.max_seq_length or _MAX_WINDOW, _MAX_WINDOW))
         # The tokenizer is copied, because the library changes its settings on every call.
-        super().__init__(Tokenizer.from_str(backend.to_str()), window, device, lower_case=False)
+        copy = Tokenizer.from_str(backend.to_str())
+        super().__init__(WindowTokenizer(copy, window, lower_case=False), device)
         self.prompts, self.precision, self.reranks = prompts, precision, reranks
 
-    def plan(self, job: Sequence[Tokens]) -> Step:
+    def plan(self, job: Group) -> Step:
         step = super().plan(job)
-        return replace(step, key=(step.key, job[0].prompt))
+        return replace(step, key=(step.key, job.windows[0].prompt))
 
-    def _rows(self, batch: Sequence[Tokens]) -> Floats:
+    def _rows(self, batch: Sequence[Window]) -> Floats:
         # The prompt is passed separately, since some models exclude it from pooling.
-        prompt = batch[0].prompt
-        inputs = [(each.texts[0].removeprefix(prompt), *each.texts[1:]) for each in batch]
+        prompt, inputs = batch[0].prompt, [tuple(each.texts) for each in batch]
         options = {"prompt": prompt, "batch_size": len(batch), "show_progress_bar": False}
         if self.reranks:
             rows = self._model.predict(inputs, activation_fn=lambda logits: logits, **options)

@@ -1,6 +1,6 @@
 """sentence-transformers' Pooling, Dense and Normalize modules in NumPy, read from its files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from speechgate.audio import Floats
+from speechgate.core.retrieval.encoder import Window
 from speechgate.engines.weights.checkpoint import Checkpoint, read_json
 
 _Step = Callable[[Floats], Any]
@@ -50,15 +51,17 @@ def can_run(folder: Path, module: dict[str, Any]) -> bool:
 class Pooling:
     """The modules after the encoder. The default is mean pooling, as in sentence-transformers."""
 
-    def __init__(self, folder: Path) -> None:
-        self._modes, self.includes_prompt = ["mean"], True
+    def __init__(self, folder: Path, prompt_lengths: Mapping[str, int]) -> None:
+        """A model that does not pool its prompt skips `prompt_lengths[prompt]` tokens."""
+        self._modes = ["mean"]
+        self._unpooled: Mapping[str, int] = {}
         self._steps: list[_Step] = []
         for module in read_json(folder / "modules.json", optional=True):
             module_folder = folder / module["path"]
             if kind(module) == "Pooling":
                 config = read_json(module_folder / "config.json")
                 self._modes = _modes(config)
-                self.includes_prompt = config.get("include_prompt", True)
+                self._unpooled = {} if config.get("include_prompt", True) else prompt_lengths
             elif kind(module) == "Dense":
                 weights = Checkpoint(module_folder, prefix="linear.")
                 config = read_json(module_folder / "config.json")
@@ -68,11 +71,13 @@ class Pooling:
             elif kind(module) == "Normalize":
                 self._steps.append(_normalize)
 
-    def __call__(self, states: Floats, spans: list[range]) -> Floats:
-        """One embedding for each text, from the hidden states of the tokens in its span."""
+    def __call__(self, states: Iterable[Floats], windows: Sequence[Window]) -> Floats:
+        """One embedding for each window, from its tokens' hidden states, which may be padded."""
         pooled = []
-        for row, span in zip(states, spans, strict=True):
-            counted = row[span.start : span.stop], range(span.start + 1, span.stop + 1)
+        for row, window in zip(states, windows, strict=True):
+            end = len(window.ids)
+            start = min(self._unpooled.get(window.prompt, 0), end - 1)
+            counted = row[start:end], range(start + 1, end + 1)
             pooled.append(np.concatenate([_MODES[mode][1](*counted) for mode in self._modes]))
         rows = np.array(pooled, np.float32)
         for step in self._steps:

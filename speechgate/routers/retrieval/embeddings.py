@@ -52,7 +52,7 @@ class EmbeddingsBody(JsonBody):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: PositiveInt | None = None
     input_type: Literal["query", "document", "passage", "search_query", "search_document", ""] = ""
-    truncate: bool = True
+    truncate: bool | None = None
 
 
 @router.post("/v1/embeddings", responses=ok_response(schemas.Embeddings))

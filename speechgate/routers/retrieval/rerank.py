@@ -13,6 +13,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field, NonNegativeInt, PlainValidator, PositiveInt
 
 from speechgate.core.errors import InvalidRequestError, quoted
+from speechgate.core.retrieval.encoder import TokenizerOptions
 from speechgate.core.retrieval.pipeline import RerankRequest, scores
 from speechgate.routers.http.dependencies import GatewayDep, LimitsDep, RecordDep
 from speechgate.routers.http.json_body import JsonBody, JsonRoute
@@ -52,14 +53,14 @@ class RerankBody(JsonBody):
     return_documents: bool = False
     rank_fields: list[str] = Field(["text"], min_length=1, max_length=100, fail_fast=True)
     raw_scores: bool = False
-    truncate: bool = True
+    truncate: bool | None = None
     max_tokens_per_doc: PositiveInt | None = None
     use_activation: Annotated[bool, Field(description="vLLM: false gives raw scores")] = True
     texts: Annotated[list[str], Field(fail_fast=True)] | None = Field(
         None, description="TEI: the documents"
     )
     return_text: bool = False
-    truncation_direction: Annotated[Literal["right", "left"], BeforeValidator(_lower)] = "right"
+    truncation_direction: Annotated[Literal["right", "left"], BeforeValidator(_lower)] | None = None
 
     @cached_property
     def document_texts(self) -> list[str]:
@@ -87,16 +88,17 @@ async def rerank(
     param = "texts" if tei else "documents"
     limits.check_inputs(body.texts or body.documents or [], param)
     texts = body.texts or body.document_texts
-    request = RerankRequest(
+    truncate = body.truncate
+    if truncate is None and body.truncation_direction and not body.max_tokens_per_doc:
+        truncate = True  # the caller has asked for one end of each document to be kept
+    options = TokenizerOptions(
         query=body.query,
-        documents=texts,
-        top_n=body.top_n,
-        truncate=body.truncate,
-        max_document_tokens=body.max_tokens_per_doc,
+        truncate=truncate,
+        max_tokens=body.max_tokens_per_doc,
         keep_end=body.truncation_direction == "left",
         param=param,
     )
-    logits = await gateway.rerank(record, body.model, request)
+    logits = await gateway.rerank(record, body.model, RerankRequest(texts, options, body.top_n))
     values = logits.values if body.raw_scores or not body.use_activation else scores(logits.values)
     best = np.argsort(-logits.values, kind="stable").tolist()[: body.top_n or None]
     results: list[dict[str, Any]] = [

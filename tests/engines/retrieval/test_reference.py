@@ -24,11 +24,12 @@ TEXTS = [
 def assert_embeds_alike(model, *flags):
     from sentence_transformers import SentenceTransformer
 
-    reference = SentenceTransformer(str(model), device="cpu")
+    reference = SentenceTransformer(str(model), device="cpu", model_kwargs={"dtype": "float32"})
     with serve(*flags or only(embedding=model)) as server:
 
         def embed(texts, **fields):
-            reply = server.http.post("/v1/embeddings", json={"input": texts} | fields)
+            body = {"input": texts, "truncate": True} | fields
+            reply = server.http.post("/v1/embeddings", json=body)
             return np.array([each["embedding"] for each in reply.raise_for_status().json()["data"]])
 
         cases = [(embed(TEXTS), reference.encode(TEXTS))]
@@ -47,7 +48,7 @@ def assert_ranks_alike(model):
     pairs = [(QUERY, text) for text in TEXTS]
     expected = CrossEncoder(str(model), device="cpu").predict(pairs, activation_fn=lambda x: x)
     with serve(*only(rerank=model)) as server:
-        body = {"query": QUERY, "texts": TEXTS, "raw_scores": True}
+        body = {"query": QUERY, "texts": TEXTS, "raw_scores": True, "truncate": True}
         results = server.http.post("/rerank", json=body).raise_for_status().json()
     scores = [each["score"] for each in sorted(results, key=lambda each: each["index"])]
     assert np.ptp(expected) > 0.05
@@ -61,6 +62,7 @@ def assert_ranks_alike(model):
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         "intfloat/e5-small-v2",
         "sentence-transformers/all-mpnet-base-v2",
+        "ibm-granite/granite-embedding-97m-multilingual-r2",
     ],
 )
 def test_published_embedders_match(model):

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from speechgate.app.config.settings import EncoderSettings
 from speechgate.app.loading import retrieval as encoders
 from speechgate.core.errors import InvalidRequestError
-from speechgate.core.retrieval.encoder import TokenizerOptions
+from speechgate.core.retrieval.encoder import Group, TokenizerOptions
 from speechgate.engines.retrieval import cl100k
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.weights.hub import fetch_checkpoint
@@ -49,9 +49,9 @@ def test_float_and_base64_carry_the_same_numbers(client):
     assert np.array_equal(floats.astype(np.float32), embed(client, DOCUMENTS))
 
 
-def test_long_text_is_truncated_like_the_reference_and_reported(server):
+def test_on_request_long_text_is_truncated_like_the_reference_and_reported(server):
     body = {"input": ["Wings stall at high angles of attack. " * 100, ""], "encoding_format": None}
-    reply = server.http.post("/v1/embeddings", json=body)
+    reply = server.http.post("/v1/embeddings", json=body | {"truncate": True})
     expected = [-0.025385, 0.016016, -0.05635, -0.060148, -0.034808, 0.048188]
     assert reply.json()["data"][0]["embedding"][:6] == pytest.approx(expected, abs=1e-5)
     assert reply.headers["x-truncated-inputs"] == "1"
@@ -101,12 +101,12 @@ def test_a_long_document_does_not_push_the_query_out(server):
     body = {"query": QUERY, "documents": [text + " And so on." * 400 for text in DOCUMENTS[:2]]}
     reply = server.http.post("/rerank", json=body | {"model": "jina-reranker-v2-base-multilingual"})
     assert [result["index"] for result in reply.json()["results"]] == [1, 0]
-    assert reply.headers["x-truncated-inputs"] == "2"
+    assert reply.headers["x-truncated-inputs"] == "0"
 
 
 def test_a_long_query_is_kept_whole_beside_a_long_document(server):
     def logit(ending):
-        body = {"query": "And so on. " * 90 + ending, "texts": [DOCUMENTS[1] * 200]}
+        body = {"query": "And so on. " * 90 + ending, "texts": [DOCUMENTS[1] * 40]}
         return server.http.post("/rerank", json=body | {"raw_scores": True}).json()[0]["score"]
 
     assert logit(QUERY) != pytest.approx(logit("What is the colour of bananas?"), abs=0.01)
@@ -158,12 +158,14 @@ def test_langchain_works_with_only_the_base_url_changed(data, tmp_path, monkeypa
     from langchain_openai import OpenAIEmbeddings
 
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(data / "tiktoken"))
-    texts = [*DOCUMENTS, "", "Café 北京 🙂"]
+    texts = [*DOCUMENTS, "", "Café 北京 🙂", f"{SENTENCE} " * 60 + QUERY]
     with serve(*only(embedding=EMBEDDER)) as server:
         langchain = OpenAIEmbeddings(base_url=f"{server.url}/v1", api_key="unused")
         assert langchain.embed_documents(texts) == pytest.approx(embed(client, texts), abs=1e-5)
         one = server.http.post("/v1/embeddings", json={"input": [15339, 1917]}).json()["data"]
         assert [one[0]["embedding"]] == pytest.approx(embed(client, "hello world"), abs=1e-5)
+        reply = server.http.post("/v1/embeddings", json={"input": [[1917], [1917] * 32_769]})
+        assert "'input[1]' is over the limit" in error_of(reply, 400)["message"]
         for ids in ([100_256], [-1], [2**70]):
             reply = server.http.post("/v1/embeddings", json={"input": ids})
             assert "token id" in error_of(reply, 400)["message"]
@@ -183,7 +185,7 @@ def test_without_the_token_table_a_request_says_so_and_only_pull_tries_again(
     for again in (False, False, True):
         cl100k.fetch_table(again)
     with pytest.raises(InvalidRequestError, match="speechgate pull"):
-        cl100k.decode([[15339]])
+        cl100k.decode([15339])
     assert tried == [cl100k.URL] * 2
 
 
@@ -226,7 +228,7 @@ def test_values_that_are_not_finite_are_never_served(tmp_path):
 def test_a_group_that_runs_out_of_memory_is_halved_and_gives_the_same_rows(monkeypatch):
     settings = EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
     engine = encoders.prepare(settings, Device(1), rerank=False)()
-    group = engine.tokenize([f"Text {number}." for number in range(7)], TokenizerOptions())
+    group = Group([*engine.tokenize([f"Text {at}." for at in range(7)], TokenizerOptions())])
     [whole], rows = engine.run([group]), engine._rows
 
     def cramped(batch):

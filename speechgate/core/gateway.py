@@ -62,7 +62,6 @@ class Gateway:
         self.speech_options, self._decode_ids = speech_options, decode_ids
         self._decode = partial(cpu.submit, CpuWork[Any]("decode"))
         self._cluster = partial(cpu.submit, CpuWork[Any]("speakers"))
-        self._tokenize = partial(cpu.submit, CpuWork[Any]("tokenize"))
 
     def transcribe(
         self, record: Record, model: str | None, recording: Recording, options: RecognitionOptions
@@ -157,13 +156,13 @@ class Gateway:
     ) -> retrieval.Encoded:
         found = self._find(record, ModelTask.EMBEDDING, model)
         self._limits.check_inputs(request.inputs, "input")
-        return await retrieval.embed(found, self._tokenize, record, request, self._decode_ids)
+        return await retrieval.embed(found, record, request, self._decode_ids)
 
     async def rerank(
         self, record: Record, model: str | None, request: retrieval.RerankRequest
     ) -> retrieval.Encoded:
         found = self._find(record, ModelTask.RERANK, model)
-        return await retrieval.rerank(found, self._tokenize, record, request)
+        return await retrieval.rerank(found, record, request)
 
     async def chat(self, record: Record, model: str | None) -> ChatCall:
         found = await self._chat_models.find(model)

@@ -4,7 +4,6 @@ import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Literal, cast
 
@@ -16,7 +15,7 @@ from speechgate.core.errors import InvalidRequestError, NotFiniteError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.retrieval.encoder import Group, TextEncoder, TokenizerOptions, Window
-from speechgate.core.scheduling.cpu_work import RunOnCpu
+from speechgate.core.scheduling import host
 
 # The limits on one text count words and characters, so that they are the same for every model.
 # A token of OpenAI's starts at most one word and has at most 128 characters, so any text within
@@ -28,7 +27,6 @@ _MAX_HELD_TOKENS = 2**20
 
 DecodeIds = Callable[[Sequence[int]], str]
 _Input = str | Sequence[int]
-_Tokenizing = RunOnCpu[tuple[list[Window], bool]]
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,6 @@ class Encoded:
 
 async def embed(
     model: LoadedModel[TextEncoder],
-    run_on_cpu: _Tokenizing,
     record: Record,
     request: EmbedRequest,
     decode_ids: DecodeIds,
@@ -85,7 +82,7 @@ async def embed(
     sums = np.zeros((len(inputs), engine.width))
     lengths, weights = np.zeros((2, len(inputs), 1))
     truncated = set()
-    async with aclosing(_encode(model, run_on_cpu, record, inputs, options, text_of)) as results:
+    async with aclosing(_encode(model, record, inputs, options, text_of)) as results:
         async for windows, rows in results:
             for window, row in zip(windows, rows.astype(float), strict=True):
                 weight = max(1, window.weight)
@@ -102,15 +99,13 @@ async def embed(
 
 
 async def rerank(
-    model: LoadedModel[TextEncoder], run_on_cpu: _Tokenizing, record: Record, request: RerankRequest
+    model: LoadedModel[TextEncoder], record: Record, request: RerankRequest
 ) -> Encoded:
     """A document's logit is that of its best window."""
-    documents, options = (
-        request.documents,
-        replace(request.options, prompt=model.engine.prompts[""]),
-    )
+    documents = request.documents
+    options = replace(request.options, prompt=model.engine.prompts[""])
     best, truncated = np.full(len(documents), -np.inf, np.float32), set()
-    async with aclosing(_encode(model, run_on_cpu, record, documents, options, str)) as results:
+    async with aclosing(_encode(model, record, documents, options, str)) as results:
         async for windows, rows in results:
             np.maximum.at(best, [window.index for window in windows], rows[:, 0])
             truncated |= {window.index for window in windows if window.truncated}
@@ -126,7 +121,6 @@ def scores(logits: Floats) -> Floats:
 
 async def _encode(
     model: LoadedModel[TextEncoder],
-    run_on_cpu: _Tokenizing,
     record: Record,
     inputs: Sequence[_Input],
     options: TokenizerOptions,
@@ -137,13 +131,10 @@ async def _encode(
     checks = _check_lengths(map(text_of, inputs), options)
     work = chain(checks, engine.tokenize(map(text_of, inputs), options))
     while not ended:
-        held: list[Window] = []
-        enough = record.tokens + _MAX_HELD_TOKENS
-        while not ended and record.tokens < enough:
-            windows, ended = await run_on_cpu(partial(_take_a_step, work), record)
-            held += windows
-            record.tokens += sum(len(window.ids) for window in windows)
-        groups = _groups(held, engine.capacity)
+        groups, tokens, ended = await host.run_steps(
+            _tokenize(work, engine.capacity), "tokenize", record
+        )
+        record.tokens += tokens
         jobs = model.scheduler.map(engine, map(Group, groups), record, engine.lanes + 1)
         async with aclosing(jobs) as results:
             for group in groups:
@@ -172,15 +163,20 @@ def _too_long(param: str, index: int, limit: str) -> InvalidRequestError:
     )
 
 
-def _take_a_step(work: Iterator[Window | None]) -> tuple[list[Window], bool]:
-    """The windows that one step's time gives, and whether they are the last."""
-    windows, until = [], time.monotonic() + STEP_SECONDS
+def _tokenize(
+    work: Iterator[Window | None], budget: int
+) -> host.Steps[tuple[list[list[Window]], int, bool]]:
+    """The next groups of windows, their number of tokens, and whether they are the last."""
+    windows, tokens, began = [], 0, time.monotonic()
     for window in work:
         if window:
             windows.append(window)
-        if time.monotonic() > until:
-            return windows, False
-    return windows, True
+            if (tokens := tokens + len(window.ids)) >= _MAX_HELD_TOKENS:
+                break
+        if time.monotonic() > began + STEP_SECONDS:
+            yield
+            began = time.monotonic()
+    return _groups(windows, budget), tokens, tokens < _MAX_HELD_TOKENS
 
 
 def _groups(windows: Iterable[Window], budget: int) -> list[list[Window]]:

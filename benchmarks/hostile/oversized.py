@@ -34,7 +34,7 @@ def cases(client: Client) -> Iterator[tuple[str, Callable[[str], Case]]]:
         return case(allowed, lambda: post_json(EMBED, **{"input": "a"} | make()), copies)
 
     def rerank(make: Callable[[], dict[str, Any]]) -> Any:
-        return case("200", lambda: post_json(RERANK, **{"query": "a"} | make()))
+        return case("200", lambda: post_json(RERANK, **{"query": "a", "truncate": True} | make()))
 
     def form(allowed: str, name: str, make: Callable[[], bytes], count: int = 1) -> Any:
         return case(allowed, lambda: post_form(quiet, [(name, make())] * count))
@@ -73,14 +73,14 @@ def cases(client: Client) -> Iterator[tuple[str, Callable[[str], Case]]]:
     yield "240,000 keys", embed("200", lambda: {f"k{n}": 0 for n in range(240_000)})
     yield "1.9 million lists", embed("413", lambda: {"unknown": [[]] * 1_900_000})
     yield "1.9 million numbers", embed("200", lambda: {"unknown": list(range(1_900_000))})
-    yield "one text of 32 MiB", embed("200", lambda: {"input": "a" * (2**25 - 20)})
+    yield "one text of 32 MiB", embed("400", lambda: {"input": "a" * (2**25 - 20)})
     yield (
         "31 texts of 1 MB with emoji",
-        embed("200", lambda: {"input": [words * 200_000 + "🙂"] * 31}),
+        embed("200", lambda: {"input": [words * 200_000 + "🙂"] * 31, "truncate": True}),
     )
-    yield "31 MB of escapes", embed("200", lambda: {"input": "\x01" * 5 * MB})
+    yield "31 MB of escapes", embed("400", lambda: {"input": "\x01" * 5 * MB})
     yield "2,048 inputs", lambda name: replace(inputs(name), working_memory=2 * WORKING_MEMORY)
-    yield "40 bodies of 31 MB", embed("200 or 429", lambda: {"input": words * 6_200_000}, 40)
+    yield "40 bodies of 31 MB", embed("400 or 429", lambda: {"input": words * 6_200_000}, 40)
     yield "8 uploads that declare 1 GiB", stalled
     yield "a gRPC message of 30 MB", partial(message, "OK", 30 * MB)
     yield "a gRPC message of 230 MB", partial(message, "", 230 * MB)

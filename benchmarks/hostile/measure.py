@@ -15,6 +15,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import httpx
 import numpy as np
 
 from benchmarks.hostile import oversized, selfish
@@ -63,7 +64,9 @@ def probed(address: tuple[str, int]) -> Iterator[list[float]]:
 def first_audio(server: Server) -> float:
     body = {"input": (f"{SENTENCE} " * 200)[:6000], "response_format": "pcm"}
     began, headers = time.perf_counter(), {"authorization": f"Bearer {OTHER_KEY}"}
-    with server.http.stream("POST", SPEECH, json=body, headers=headers) as reply:
+    # The probe's process has copies of the server's pooled sockets, so those would not hang up.
+    options: dict[str, Any] = {"timeout": 300, "trust_env": False, "verify": False}
+    with httpx.stream("POST", server.url + SPEECH, json=body, headers=headers, **options) as reply:
         next(reply.raise_for_status().iter_bytes())
         return time.perf_counter() - began
 

@@ -56,7 +56,11 @@ def cases(server: Server, client: Client) -> Iterator[tuple[str, Callable[[str],
 
     chat = partial(post_json, "/v1/chat/completions", messages=[{"content": "Hi"}], stream=True)
     nested, pauses = "[" * 49_000 + "a" + "]" * 49_000, 'a <break time="10s"/> ' * 360
-    yield "texts that crash eSpeak", partial(sent, "200", speech("a." * 97 + " " + "é." * 49), 4)
+    yield (
+        "texts that crash eSpeak",
+        partial(sent, "200", speech("a." * 97 + " " + "é." * 49, language="en"), 4),
+    )
+    yield "32 streams of speech", partial(sent, "hung up", speech(f"{SENTENCE} " * 200), 32)
     yield "6 alignments that cannot fit", partial(sent, "400", lambda: alignment(2, 20_000), 6)
     yield "6 alignments with silence", partial(sent, "hung up", lambda: alignment(1000, 20_000), 6)
     yield "8 texts of nested brackets", partial(sent, "200", speech(nested), 8)

@@ -9,6 +9,10 @@ _AGING_RATE = {Priority.LIVE: 0.1, Priority.SHORT: 0.25, Priority.BULK: 0.0}
 """The seconds owed to each waiting lower priority for every second that this priority runs."""
 _AGING_THRESHOLD = 0.2
 """A priority that is owed this many seconds takes a step out of turn, so it never starves."""
+_LIVE_SHARE, _LIVE_BURST = 1 / 3, 1.0
+"""The part of a device's time that one key's live work may have to itself, and the seconds by
+which it may go beyond that.
+"""
 
 
 class FairQueue:
@@ -61,6 +65,24 @@ class Aging:
                 self._owed[priority] = min(self._owed[priority], 0.0)
             elif priority > served:
                 self._owed[priority] += _AGING_RATE[served] * seconds
+
+
+class LiveUse:
+    """Each key's recent live work, as a leaky bucket."""
+
+    def __init__(self) -> None:
+        self._seconds: dict[Hashable, float] = {}
+        self._leaked_at = 0.0
+
+    def leak(self, now: float) -> None:
+        leaked, self._leaked_at = _LIVE_SHARE * (now - self._leaked_at), now
+        self._seconds = {key: each - leaked for key, each in self._seconds.items() if each > leaked}
+
+    def charge(self, key: Hashable, seconds: float) -> None:
+        self._seconds[key] = min(self._seconds.get(key, 0) + seconds, 2 * _LIVE_BURST)
+
+    def is_over(self, key: Hashable) -> bool:
+        return self._seconds.get(key, 0) > _LIVE_BURST
 
 
 class KeyQueue:

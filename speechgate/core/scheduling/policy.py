@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from speechgate.core.requests.keys import Key
 from speechgate.core.scheduling.batching import gather
 from speechgate.core.scheduling.estimates import BATCH_SECONDS, Estimates
-from speechgate.core.scheduling.fairness import Aging, FairQueue, KeyQueue
+from speechgate.core.scheduling.fairness import Aging, FairQueue, KeyQueue, LiveUse
 from speechgate.core.scheduling.slots import Slots
 from speechgate.core.scheduling.task import Batch, Priority, Task
 
@@ -32,13 +32,13 @@ class Policy:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self.estimates = Estimates()
-        self._aging = Aging()
+        self._aging, self._live_use = Aging(), LiveUse()
         self._keys = FairQueue(_SHORT_LEAD + BATCH_SECONDS, _IDLE_CREDIT)
         self._queues = defaultdict[Key, KeyQueue](KeyQueue)
 
     def prioritize(self, waiting: Sequence[Task], now: float) -> None:
         """A task is live if, run in order of deadline after one other step, it or a later one
-        would be late.
+        would be late. A key with too much of that work takes turns with other keys' short work.
         """
         seconds, horizon = self.estimates.seconds, -math.inf
         work = max(map(seconds, {task.engine for task in waiting}), default=0)
@@ -48,13 +48,16 @@ class Policy:
             if task.needed_by <= now + _DELIVERY_SECONDS + 2 * work:
                 horizon = task.needed_by
         for task in waiting:
-            record = task.record
-            if task.needed_by <= horizon:
+            record, task.is_due = task.record, task.needed_by <= horizon
+            is_short = record.audio_seconds <= SHORT_AUDIO and record.compute <= SHORT_COMPUTE
+            task.priority = (
+                Priority.SHORT if is_short or task.draft or task.is_due else Priority.BULK
+            )
+        self._live_use.leak(now)
+        contested = len({task.key for task in waiting if task.priority == Priority.SHORT}) > 1
+        for task in waiting:
+            if task.is_due and not (contested and self._live_use.is_over(task.key)):
                 task.priority = Priority.LIVE
-            elif record.audio_seconds <= SHORT_AUDIO and record.compute <= SHORT_COMPUTE:
-                task.priority = Priority.SHORT
-            else:
-                task.priority = Priority.SHORT if task.draft else Priority.BULK
 
     def next_batch(
         self, waiting: Sequence[Task], running: Sequence[Batch], now: float
@@ -121,10 +124,12 @@ class Policy:
         """Split a batch's use of the device among its keys and requests, by their steps' cost."""
         head, used = batch.tasks[0], seconds * batch.threads
         self._aging.charge(_urgency(head), used, {*map(_urgency, waiting)})
-        if not (served := _by_key(batch.tasks)):
-            return
         per_cost = used / sum(task.step.cost for task in batch.tasks)
         parts = {task: per_cost * task.step.cost for task in batch.tasks}
+        for task in (each for each in batch.tasks if each.is_due):
+            self._live_use.charge(task.key, parts[task] / self._threads)
+        if not (served := _by_key(batch.tasks)):
+            return
         backlogs = _by_key(waiting)
         # Every key that waits is charged, if only with nothing, so that the others' lead counts.
         charges: dict[Hashable, float] = dict.fromkeys(backlogs, 0.0)

@@ -34,6 +34,8 @@ class Task:
     step: Step = CPU_STEP
     queued: float = 0.0
     """When the task began to wait for `step`."""
+    is_due: bool = False
+    """The deadline is near, which makes the task live unless its key has had too much live time."""
     priority: Priority = Priority.SHORT
     has_slot: bool = False
     alone: bool = False

@@ -115,6 +115,18 @@ def test_live_work_keeps_its_priority_however_many_keys_wait():
     assert share(device, live) == pytest.approx(0.91, abs=0.02)
 
 
+@pytest.mark.parametrize("needed_by", [0, math.inf], ids=["live", "short"])
+def test_a_key_with_more_live_work_than_the_device_can_do_holds_up_no_other(needed_by):
+    device = Device()
+    for _ in range(30):
+        device.add(alone(0.05), LONG, needed_by=0, key=BUSY)
+    run(device, 5)
+    other = device.add(alone(0.05), needed_by=needed_by + device.now, key=QUIET)
+    assert device.wait_for(other) <= 0.1
+    run(device, 20)
+    assert share(device, other) >= 0.45
+
+
 def test_keys_share_the_cache_slots_and_leave_none_idle():
     for wanted, held in ((20, 2), (1, 1)):
         device = Device()

@@ -49,6 +49,10 @@ class WindowReader:
     def has_next_track(self) -> bool:
         return self._choice.has_next
 
+    @property
+    def track(self) -> tuple[int, int]:
+        return self._choice.picked
+
     def next_track(self) -> None:
         """Start again on the next likeliest track."""
         self._choice.advance()

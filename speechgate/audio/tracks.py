@@ -19,6 +19,8 @@ class TrackChoice:
     def __init__(self, number: int | None = None, languages: Sequence[str] = ()) -> None:
         self._number, self._languages = number, languages
         self._tried, self._count = 0, 1
+        self.picked = 0, 1
+        """The number of the track that is being read, and how many the file has."""
 
     @property
     def has_next(self) -> bool:
@@ -35,6 +37,7 @@ class TrackChoice:
     def pick(self, tracks: Sequence[av.AudioStream]) -> av.AudioStream:
         if not tracks:
             raise AudioError("has no audio track.")
+        indexes = [track.index for track in tracks]
         if self._number is not None:
             if self._number >= len(tracks):
                 raise AudioError(
@@ -47,7 +50,9 @@ class TrackChoice:
         self._count = len(usable)
         if len(usable) > 1:
             usable.sort(key=self._rank, reverse=True)
-        return usable[min(self._tried, len(usable) - 1)]
+        track = usable[min(self._tried, len(usable) - 1)]
+        self.picked = indexes.index(track.index), len(indexes)
+        return track
 
     def _rank(self, track: av.AudioStream) -> tuple[bool, bool, bool]:
         return (

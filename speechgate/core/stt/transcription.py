@@ -68,6 +68,11 @@ class Transcription:
         """How much of the file has been read. After the last segment, that is its length."""
         return self._reader.seconds
 
+    @property
+    def track(self) -> tuple[int, int]:
+        """The number of the audio track that is being read, and how many the file has."""
+        return self._reader.track
+
     async def language(self) -> tuple[str, float] | None:
         """The language of the first speech and its probability; None if there is no speech."""
         votes: Counter[str] = Counter()

@@ -85,7 +85,9 @@ async def events(
                 for event in _labelled_events(len(transcript), segment, form):
                     yield event
             if "progress" in form.include:
-                yield {"type": "transcript.progress", "seconds": round(segment.end, 3)}
+                track, tracks = job.track
+                source = {"track": track, "tracks": tracks} if tracks > 1 else {}
+                yield {"type": "transcript.progress", "seconds": round(segment.end, 3), **source}
             transcript.append(segment)
     if diarization and labels_come_last:
         transcript = await diarization.finish(transcript)

@@ -103,6 +103,7 @@ async def _events(job: Speech, characters: int) -> AsyncGenerator[dict[str, Any]
     usage = {"input_tokens": characters, "output_tokens": output_tokens}
     yield {
         "type": "speech.audio.done",
+        "duration": job.seconds,
         "usage": usage | {"total_tokens": characters + output_tokens},
     }
 

@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from speechgate import __version__
 from speechgate.core.allowed import allowed
 from speechgate.core.errors import NotFoundError, quoted
+from speechgate.core.models import ModelTask
 from speechgate.core.requests.keys import caller
 from speechgate.core.requests.metrics import render
 from speechgate.routers.http.dependencies import ADMIN_ONLY, BroadcastDep, CatalogDep, HealthDep
@@ -36,10 +37,11 @@ async def ready(state: HealthDep) -> dict[str, str]:
 
 
 @router.get("/status")
-async def status(state: HealthDep) -> dict[str, str]:
-    """The server's version, once it is ready. Bazarr's Test Connection asks for this."""
+async def status(state: HealthDep, catalog: CatalogDep) -> dict[str, str | bool]:
+    """The server's version, which Bazarr asks for, and whether `semantic_vad` has a turn model."""
     state.require_ready()
-    return {"status": "ready", "version": f"speechgate {__version__}"}
+    turn_model = bool(catalog.models(ModelTask.TURNS))
+    return {"status": "ready", "version": f"speechgate {__version__}", "turn_model": turn_model}
 
 
 @router.get(

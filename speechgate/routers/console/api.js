@@ -4,13 +4,27 @@ import { showCommand } from "./curl.js";
 import { setStatus } from "./page.js";
 
 const keyForm = document.querySelector("#key");
-let key = sessionStorage.getItem("key") ?? "";
+const signOut = document.querySelector("#sign-out");
+let key;
+
+function setKey(given) {
+  sessionStorage.setItem("key", (key = given));
+  signOut.hidden = !key;
+}
+
+setKey(sessionStorage.getItem("key") ?? "");
+
+// The next poll is refused, which brings up the key form.
+signOut.addEventListener("click", () => {
+  setKey("");
+  dispatchEvent(new Event("signout"));
+});
 
 keyForm.addEventListener("submit", (event) => {
   event.preventDefault();
   const given = keyForm.elements.key.value.trim();
   if (!/^[!-~]+$/.test(given)) return setStatus(keyForm, "A key is ASCII, with no spaces.", true);
-  sessionStorage.setItem("key", (key = given));
+  setKey(given);
   keyForm.reset();
   keyForm.hidden = true;
 });
@@ -20,14 +34,16 @@ function askForKey(refusedKey) {
   if (refusedKey !== key || !keyForm.hidden) return;
   setStatus(keyForm, key ? "That key was refused." : "", true);
   keyForm.hidden = false;
-  keyForm.elements.key.focus();
+  setKey("");
+  // Taking the focus from a text box would send the rest of the user's typing into the key.
+  if (!document.activeElement.matches("textarea, input:not([type])")) keyForm.elements.key.focus();
 }
 
 export const awaitsKey = () => !keyForm.hidden;
 
 const address = (path) => new URL(path, document.baseURI).href;
 
-export const showCurl = (card, path, request) => showCommand(card, address(path), Boolean(key), request);
+export const showCurl = (card, path, request) => showCommand(card, address(path), Boolean(key) || awaitsKey(), request);
 
 // The browser's own messages, such as "Failed to fetch", do not say what went wrong.
 async function explainNoReply(error, file) {
@@ -41,6 +57,8 @@ async function explainNoReply(error, file) {
 function brokeOff() {
   throw new Error("The reply broke off: the server stopped, or the connection to it was lost.");
 }
+
+const errorOf = ({ message, param, code }) => Object.assign(new Error(message), { param, code });
 
 export const jsonOf = (reply) => reply.json().catch(brokeOff);
 export const blobOf = (reply) => reply.blob().catch(brokeOff);
@@ -62,13 +80,21 @@ export async function call(path, { card, signal, ...request } = {}) {
   const reply = await fetch(address(path), { method, headers, body, signal })
     .catch((error) => explainNoReply(error, request.form?.file));
   if (reply.ok) return reply;
-  if (reply.status === 401) askForKey(sent);
+  if (reply.status === 401) {
+    askForKey(sent);
+    throw new Error(`The server ${sent ? "refused the" : "needs an"} API key. Enter one at the top of the page.`);
+  }
   const failure = await reply.json().catch(() => null);
-  throw new Error(failure?.error?.message ?? `The server answered ${reply.status}.`);
+  throw errorOf(failure?.error?.message ? failure.error : { message: `The server answered ${reply.status}.` });
 }
 
 // Gets a small JSON reply. The time limit notices a server that has gone without closing the connection.
-export const get = async (path) => jsonOf(await call(path, { signal: AbortSignal.timeout(10_000) }));
+// What was fetched with an earlier key is not shown.
+export async function get(path) {
+  const sent = key;
+  const reply = await jsonOf(await call(path, { signal: AbortSignal.timeout(10_000) }));
+  return sent === key ? reply : get(path);
+}
 
 // Yields the server-sent events of a reply. The browser's EventSource cannot send a POST.
 export async function* events(reply) {
@@ -81,7 +107,7 @@ export async function* events(reply) {
     for (const line of lines.filter((each) => each.startsWith("data: "))) {
       if (line === "data: [DONE]") return;
       const event = JSON.parse(line.slice(6));
-      if (event.error) throw new Error(event.error.message);
+      if (event.error) throw errorOf(event.error);
       yield event;
     }
   }

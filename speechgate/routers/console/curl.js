@@ -1,9 +1,12 @@
 // Shows a call as a curl command, and copies it.
 
+import { setText } from "./page.js";
+
 const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 export function showCommand(card, url, needsKey, { method, json, form, saveAs } = {}) {
-  const lines = [`curl ${method ? `-X ${method} ` : ""}${shellQuote(url)}`];
+  // With a file to save, --fail-with-body would write the error into it.
+  const lines = [`curl ${saveAs ? "--fail" : "--fail-with-body"} ${method ? `-X ${method} ` : ""}${shellQuote(url)}`];
   if (needsKey) lines.push('-H "Authorization: Bearer $SPEECHGATE_API_KEY"');
   if (json) lines.push("-H 'Content-Type: application/json'", `-d ${shellQuote(JSON.stringify(json))}`);
   for (const [name, value] of Object.entries(form ?? {})) {
@@ -12,8 +15,7 @@ export function showCommand(card, url, needsKey, { method, json, form, saveAs } 
     } else if (value) lines.push(`--form-string ${shellQuote(`${name}=${value}`)}`);
   }
   if (saveAs) lines.push(`-o ${shellQuote(`./${saveAs}`)}`);
-  const [shown, command] = [card.querySelector(".curl"), lines.join(" \\\n  ")];
-  if (shown.textContent !== command) shown.textContent = command; // rewriting it would clear a selection
+  setText(card.querySelector(".curl"), lines.join(" \\\n  "));
 }
 
 async function copy(element) {

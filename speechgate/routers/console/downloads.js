@@ -20,7 +20,8 @@ const FORMATS = {
     JSON.stringify(verbose, (key, value) => (key === "speaker" ? names.get(value) ?? value : value)),
 };
 
-// `reply` is the last event of the transcription's stream.
-export function save({ file, reply, names }, format) {
-  download(new Blob([FORMATS[format](reply, names)]), `${file.name.replace(/\.[^.]*$/, "")}.${format}`);
+// A live or broken-off transcript has no `reply`, and can be saved only as the text that it shows.
+export function save({ name, text, reply, names }, format) {
+  const content = reply ? FORMATS[format](reply, names) : `${text.textContent.trim()}\n`;
+  download(new Blob([content]), `${name.replace(/\.[^.]*$/, "")}.${format}`);
 }

@@ -1,16 +1,18 @@
 // The console's entry point. It polls the server's status and fills the model lists.
 
 import { awaitsKey, get } from "./api.js";
-import { setOptions } from "./page.js";
+import "./dictation.js";
+import { setOptions, setText } from "./page.js";
 import { showRequests } from "./requests.js";
 import "./retrieval.js";
 import { showVoices } from "./speak.js";
-import { showLlmHint } from "./talk.js";
+import { showAbilities } from "./talk.js";
 import "./transcribe.js";
 import { showUsage } from "./usage.js";
 
 const status = document.querySelector("#server");
 let loaded = false;
+let updating = false;
 
 async function showModels() {
   const { data } = await get("v1/models");
@@ -18,27 +20,42 @@ async function showModels() {
     const models = data.filter((model) => model.task === select.dataset.task);
     setOptions(select, models.map(({ id, device }) => [id, `${id} (${device})`]));
   }
-  showLlmHint();
+  showAbilities(await get("status"));
   await showVoices();
 }
 
+// An LLM may start late, and a reload changes the models. An LLM server that hangs makes the list
+// slow, so the other cards do not wait for this.
+async function updateModels() {
+  updating = true;
+  await showModels().catch(() => {});
+  setTimeout(() => (updating = false), 2000);
+}
+
 async function refresh() {
-  if (document.hidden) loaded = false; // a restart goes unseen while the tab is hidden
-  else if (!awaitsKey()) {
+  if (!document.hidden && !awaitsKey()) {
     let text = "Ready";
     try {
       await showRequests();
       await showUsage();
       await get("ready");
       if (!loaded) await showModels();
+      else if (!updating) updateModels();
       loaded = true;
     } catch (error) {
       text = awaitsKey() ? "Waiting for a key" : error.message;
-      loaded = false; // the server may restart with other models
+      loaded = false; // the next "Ready" waits for the models, which may have changed
     }
-    if (status.textContent !== text) status.textContent = text;
+    setText(status, text);
   }
   setTimeout(refresh, awaitsKey() ? 100 : 1000);
 }
 
 refresh();
+
+// Typed text is not saved anywhere else, so it outlasts a reload of this tab.
+for (const box of document.querySelectorAll("textarea, [name=query]")) {
+  const name = `${box.form.id}.${box.name}`;
+  box.value = sessionStorage.getItem(name) ?? box.value;
+  addEventListener("pagehide", () => sessionStorage.setItem(name, box.value));
+}

@@ -1,4 +1,4 @@
-// Marks the word that a player is at, and seeks to a word on a click or with the arrow keys.
+// Marks the word that a player is at, plays from a word that is clicked, and seeks with the arrow keys.
 
 const MARK_LINGERS = 0.5; // seconds after its word, so that the mark does not flicker between words
 const SEEK_ERROR = 0.002; // the player may land this far before the time that it was given
@@ -10,6 +10,7 @@ export function markWords(player, output) {
   let frame = 0;
 
   const wordIndex = () => words.findLastIndex((word) => word.start <= player.currentTime + SEEK_ERROR);
+  const play = () => player.play().catch(() => {}); // pausing again at once rejects it
 
   function isInView(element) {
     const [box, view] = [element, output].map((each) => each.getBoundingClientRect());
@@ -41,7 +42,9 @@ export function markWords(player, output) {
   player.addEventListener("seeking", () => mark(true));
 
   output.addEventListener("click", ({ target }) => {
-    if (target.dataset.start && getSelection().isCollapsed) player.currentTime = Number(target.dataset.start);
+    if (!target.dataset.start || !getSelection().isCollapsed) return;
+    player.currentTime = Number(target.dataset.start);
+    play();
   });
   output.addEventListener("keydown", (event) => {
     if (!words.length || player.hidden || event.altKey || event.ctrlKey || event.metaKey) return;
@@ -50,14 +53,15 @@ export function markWords(player, output) {
     if (event.key === "ArrowRight") seek(words.find((word) => word.start > now));
     else if (event.key === "ArrowLeft") seek(words.findLast((word) => word.start < now));
     else if (event.key !== " ") return;
-    else if (player.paused) player.play().catch(() => {}); // pausing again at once rejects it
+    else if (player.paused) play();
     else player.pause();
     event.preventDefault();
   });
 
   return (given) => {
     words = given;
-    output.scrollTop = 0;
-    if (player.currentTime) mark(true);
+    marked?.element.removeAttribute("aria-current");
+    marked = player.currentTime ? words[wordIndex()] : null;
+    if (marked) mark(false);
   };
 }

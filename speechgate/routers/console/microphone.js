@@ -16,13 +16,15 @@ async function checkServer() {
   await get("ready");
 }
 
-async function explainClose(code, opened) {
-  if (CLOSE_CAUSES[code]) throw new Error(CLOSE_CAUSES[code]);
+async function explainClose({ code, reason }, opened) {
+  if (reason || CLOSE_CAUSES[code]) throw new Error(reason || CLOSE_CAUSES[code]);
   await checkServer();
   throw new Error(opened
     ? "The live connection was lost."
     : "The live connection was refused. The server may be full, or a proxy may not pass WebSockets on.");
 }
+
+const release = (media) => media.getTracks().forEach((track) => track.stop());
 
 // Sends audio until `stopSignal` aborts or the microphone is disconnected. The `client` has:
 // - `query` and `session(format)`, which open and configure the session.
@@ -31,14 +33,20 @@ async function explainClose(code, opened) {
 // - Optionally `record(samples, rate)`, which gets the audio that is sent.
 export async function streamMicrophone(client, stopSignal) {
   if (!navigator.mediaDevices) throw new Error("Browsers allow the microphone only on localhost or HTTPS.");
-  await checkServer();
+  // Until the session has begun, a stop waits neither for the server nor for the browser's question.
+  let begun = false;
+  const stoppedEarly = new Promise((resolve) => onAbort(stopSignal, () => begun || resolve()));
+  await Promise.race([checkServer(), stoppedEarly]);
   if (stopSignal.aborted) return;
-  const media = await navigator.mediaDevices.getUserMedia({ audio: true }).catch((error) => {
+  const asked = navigator.mediaDevices.getUserMedia({ audio: true });
+  const media = await Promise.race([asked, stoppedEarly]).catch((error) => {
     throw new Error(`The microphone cannot be used: ${error.message}`);
   });
+  if (!media) return void asked.then(release, () => {});
   const unplugged = new AbortController();
   media.getTracks()[0].onended = () => unplugged.abort();
   const signal = AbortSignal.any([stopSignal, unplugged.signal]);
+  onAbort(signal, () => release(media));
   const context = new AudioContext(); // some browsers record only at the device's own sample rate
   const factor = Math.ceil(context.sampleRate / MAX_RATE);
   const rate = Math.round(context.sampleRate / factor);
@@ -62,14 +70,19 @@ export async function streamMicrophone(client, stopSignal) {
       send({ type: "input_audio_buffer.append", audio });
     };
     await new Promise((end, fail) => {
-      socket.onclose = ({ code }) => explainClose(code, opened).catch(fail);
-      socket.onmessage = ({ data }) => client.receive(JSON.parse(data), { send, signal, end, fail });
+      socket.onclose = (event) => explainClose(event, opened).catch(fail);
+      socket.onmessage = ({ data }) => {
+        const event = JSON.parse(data);
+        begun ||= event.type === "session.updated";
+        client.receive(event, { send, signal, end, fail });
+      };
+      stoppedEarly.then(end);
     });
     if (unplugged.signal.aborted) throw new Error("The microphone was disconnected.");
   } finally {
     if (socket) socket.onclose = socket.onmessage = null;
     socket?.close();
-    for (const track of media.getTracks()) track.stop();
+    release(media);
     context.close();
   }
 }

@@ -14,10 +14,33 @@ export function make(tag, attributes = {}, ...children) {
   return element;
 }
 
+// Writing the same text again would clear a selection, and a screen reader would repeat it.
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 export function setStatus(card, text, failed = false) {
   const status = card.querySelector(".status");
-  status.textContent = text;
+  setText(status, text);
   status.classList.toggle("failed", failed);
+}
+
+// Makes a change to a scrolling box, and follows its end unless the user has scrolled away from there.
+export function followingEnd(box, change) {
+  const following = box.scrollHeight - box.scrollTop - box.clientHeight < 4;
+  change();
+  if (following) box.scrollTop = box.scrollHeight;
+}
+
+// The server's message quotes the request's field that is at fault. `names` has what the page calls
+// each field. An item of a list is a line of a box, and blank lines are not sent.
+export function explain({ message, param }, names, form) {
+  if (!Object.hasOwn(names, param)) return message;
+  return message.replace(new RegExp(`'${param}(?:\\[(\\d+)\\])?'`), (_, index, position) => {
+    const numbers = index && form.elements[param].value.split("\n").flatMap((line, at) => (line.trim() ? at + 1 : []));
+    const name = index ? `line ${numbers[index]} of ${names[param]}` : names[param];
+    return position || param === "file" ? name : name[0].toUpperCase() + name.slice(1);
+  });
 }
 
 export function duration(seconds) {
@@ -48,35 +71,29 @@ document.addEventListener("change", ({ target }) => {
 // Fills a list from [value, label] pairs. The user's last choice stays selected if it is among them.
 export function setOptions(select, pairs) {
   const entries = pairs.length ? pairs : [["", "None is loaded"]];
+  // Filling it with the same entries would close the list while the user chooses from it.
+  if (select.dataset.entries === JSON.stringify(entries)) return;
+  select.dataset.entries = JSON.stringify(entries);
   select.replaceChildren(...entries.map(([value, label]) => make("option", { value }, label)));
   restoreChoice(select);
 }
 
-const running = new WeakMap();
-
-export function stop(card) {
-  running.get(card)?.abort();
-}
-
-// Aborts the card's previous action, runs `work`, and shows the result in the card's status line.
-export async function runAction(card, work) {
-  stop(card);
-  const controller = new AbortController();
-  const began = performance.now();
-  running.set(card, controller);
-  setStatus(card, "Working…");
-  try {
-    const note = await work(controller.signal);
-    const took = duration((performance.now() - began) / 1000);
-    if (!controller.signal.aborted) setStatus(card, `Done in ${took}. ${note ?? ""}`);
-  } catch (error) {
-    if (!controller.signal.aborted) setStatus(card, error.message, true);
-  }
-}
-
-export function onSubmit(form, work) {
-  form.addEventListener("submit", (event) => {
+// Each submission aborts the form's previous one, runs `work`, and shows the result in the status line.
+// `names` is as for `explain`.
+export function onSubmit(form, names, work) {
+  let running = null;
+  form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    runAction(form, work);
+    running?.abort();
+    const { signal } = (running = new AbortController());
+    const began = performance.now();
+    setStatus(form, "Working…");
+    try {
+      const note = await work(signal);
+      const took = duration((performance.now() - began) / 1000);
+      if (!signal.aborted) setStatus(form, `Done in ${took}. ${note ?? ""}`);
+    } catch (error) {
+      if (!signal.aborted) setStatus(form, explain(error, names, form), true);
+    }
   });
 }

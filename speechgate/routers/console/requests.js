@@ -3,7 +3,7 @@
 import { get, showCurl } from "./api.js";
 import { make, setStatus } from "./page.js";
 import { plot } from "./plot.js";
-import { COLORS, STAGES, showRows, showUnknown } from "./rows.js";
+import { COLORS, STAGES, clearRows, showRows, showUnknown } from "./rows.js";
 
 const PATH = "v1/requests";
 const MAX_ACTIVE = 20;
@@ -30,15 +30,23 @@ async function poll() {
   } catch (error) {
     showUnknown();
     card.querySelector(".queues").textContent = "No news from the server.";
-    if (card.querySelector(".status").textContent !== error.message) setStatus(card, error.message, true);
+    setStatus(card, error.message, true);
     failure = error.message;
     throw error;
   }
 }
 
 export async function showRequests() {
-  if (card.querySelector("[name=pause]").checked) return;
-  const { active, recent, queues } = await poll();
+  if (!card.querySelector("[name=pause]").checked) show(await poll());
+}
+
+addEventListener("signout", () => {
+  clearRows();
+  setStatus(card, "");
+  show({ active: [], recent: [], queues: [] });
+});
+
+function show({ active, recent, queues }) {
   if (!card.querySelector(".status").textContent) showCurl(card, PATH);
   const waiting = queues.reduce((sum, queue) => sum + queue.waiting, 0);
   const cut = active.length > MAX_ACTIVE ? `, the oldest ${MAX_ACTIVE} shown` : "";

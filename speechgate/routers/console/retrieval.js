@@ -5,8 +5,12 @@ import { make, onSubmit } from "./page.js";
 
 const MAX_CELLS = 10_000;
 
-const lines = (field) => field.value.split("\n").filter((line) => line.trim());
 const dot = (a, b) => a.reduce((sum, value, at) => sum + value * b[at], 0);
+
+function lines(box, name) {
+  if (!box.value.trim()) throw new Error(`The ${name} box is empty.`);
+  return box.value.split("\n").filter((line) => line.trim());
+}
 
 function showScores(card, rows) {
   const items = rows.map(([score, text]) =>
@@ -37,8 +41,8 @@ function truncated(reply) {
 }
 
 const embed = document.querySelector("#embed");
-onSubmit(embed, async (signal) => {
-  const json = { model: embed.elements.model.value, input: lines(embed.elements.input) };
+onSubmit(embed, { input: "the Texts box" }, async (signal) => {
+  const json = { model: embed.elements.model.value, input: lines(embed.elements.input, "Texts") };
   const scores = embed.querySelector(".scores");
   scores.replaceChildren();
   const reply = await call("v1/embeddings", { card: embed, signal, json });
@@ -50,9 +54,9 @@ onSubmit(embed, async (signal) => {
 });
 
 const rerank = document.querySelector("#rerank");
-onSubmit(rerank, async (signal) => {
+onSubmit(rerank, { query: "the Query box", documents: "the Documents box" }, async (signal) => {
   const { model, query, documents } = rerank.elements;
-  const json = { model: model.value, query: query.value, documents: lines(documents) };
+  const json = { model: model.value, query: query.value, documents: lines(documents, "Documents") };
   showScores(rerank, []);
   const reply = await call("v1/rerank", { card: rerank, signal, json });
   const { results } = await jsonOf(reply);

@@ -1,7 +1,7 @@
 // The list of requests: each one's state, stage timings and Cancel button.
 
 import { call } from "./api.js";
-import { duration, make, setStatus } from "./page.js";
+import { clock, duration, make, setStatus } from "./page.js";
 
 const MAX_RECENT = 8;
 const HOLD_MS = 3000;
@@ -30,10 +30,14 @@ async function cancel(element, { id, operation }) {
     aimedAt = null;
     return setStatus(card, "The page moved under the pointer, so nothing was cancelled.", true);
   }
+  if (element.dataset.cancelled) return; // the second click of a double click
+  element.dataset.cancelled = "true";
   try {
     await call(`v1/requests/${encodeURIComponent(id)}`, { card, method: "DELETE" });
     setStatus(card, `Cancelled the ${operation} request ${id}.`);
   } catch (error) {
+    if (error.code === "not_found") return setStatus(card, `The ${operation} request ${id} had already ended.`);
+    delete element.dataset.cancelled;
     setStatus(card, error.message, true);
   }
 }
@@ -42,9 +46,16 @@ function newRow(request) {
   const { id, key, operation, model } = request;
   const button = make("button", { "aria-label": `Cancel ${operation} ${id}` }, "Cancel");
   const name = make("b", { title: `${id} ${model ?? ""}, by ${key}` }, operation);
-  const element = make("li", {}, name, make("span"), make("div", { class: "timing" }), button);
+  const element = make("li", {}, name, make("span"), make("small"), make("div", { class: "timing" }), button);
   button.onclick = () => cancel(element, request);
   return { key: keyOf(request), element, request, heldUntil: 0 };
+}
+
+// When a request began, how much audio or text it has, and whose it is.
+function describe({ created, audio_seconds: seconds, tokens, key }) {
+  const audio = seconds && `${seconds < 60 ? duration(seconds) : clock(seconds)} of audio`;
+  const length = audio || (tokens && `${tokens.toLocaleString()} tokens`);
+  return [new Date(1000 * created).toLocaleTimeString(), length, key].filter(Boolean).join(" · ");
 }
 
 function draw() {
@@ -53,15 +64,21 @@ function draw() {
   const piece = ([stage, seconds]) =>
     make("i", { style: { background: STAGES[stage], width: `${(100 * seconds) / longest}%` } });
   for (const { element, request } of rows) {
-    const [, state, timing, button] = element.children;
+    const [, state, about, timing, button] = element.children;
     const stages = Object.entries(request.stages);
     const words = stages.map(([stage, seconds]) => `${stage} ${duration(seconds)}`);
     const text = [request.error, ...words].filter(Boolean).join(" · ");
     state.textContent = `${request.outcome ?? request.state}, ${duration(request.seconds)}`;
+    about.textContent = about.title = describe(request);
     state.classList.toggle("failed", Boolean(request.error));
     timing.replaceChildren(make("div", { class: "bar" }, ...stages.map(piece)), make("small", { title: text }, text));
     button.hidden = Boolean(request.outcome);
   }
+}
+
+export function clearRows() {
+  rows = [];
+  list.replaceChildren();
 }
 
 // Marks the open requests as unknown, until the server reports them again.

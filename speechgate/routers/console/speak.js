@@ -6,6 +6,7 @@ import { download, make, onSubmit, restoreChoice, setOptions } from "./page.js";
 
 const ROUTE = "v1/audio/speech";
 const HEADERLESS = ["pcm", "ulaw", "alaw"];
+const NAMES = { input: "the Text box", voice: "Voice", speed: "Speed", timestamps: '"Mark each word"' };
 const card = document.querySelector("#speak");
 const player = card.querySelector("audio");
 const output = card.querySelector(".spoken");
@@ -28,22 +29,30 @@ function clearAudio() {
   player.hidden = output.hidden = save.disabled = true;
 }
 
+// A streamed file's header is sent before its length is known, so the length is written in afterwards.
+async function withLength(file, format, seconds) {
+  const header = new DataView(await file.slice(0, 44).arrayBuffer());
+  if (format === "wav") {
+    header.setUint32(4, file.size - 8, true);
+    header.setUint32(40, file.size - 44, true);
+  }
+  // FLAC's STREAMINFO has the sample rate in 20 bits, and ends the count of samples at byte 26.
+  if (format === "flac") header.setUint32(22, Math.round(seconds * (header.getUint32(18) >>> 12)));
+  return new Blob([header, file.slice(44)]);
+}
+
 // Word times come only as events, so the file is put together from those.
 async function speakTimed(json, signal) {
   const [parts, words] = [[], []];
   const body = { ...json, stream: true, stream_format: "sse", timestamps: true };
+  let seconds;
   for await (const event of events(await call(ROUTE, { signal, json: body }))) {
     if (event.audio) parts.push(Uint8Array.from(atob(event.audio), (byte) => byte.charCodeAt(0)));
     if (event.type === "speech.word") words.push(event);
-  }
-  if (json.response_format === "wav") {
-    // A streamed header has no sizes.
-    const [header, size] = [new DataView(parts[0].buffer), new Blob(parts).size];
-    header.setUint32(4, size - 8, true);
-    header.setUint32(40, size - 44, true);
+    if (event.type === "speech.audio.done") seconds = event.duration;
   }
   showWords(json.input, words);
-  return new Blob(parts);
+  return withLength(new Blob(parts), json.response_format, seconds);
 }
 
 function showWords(text, words) {
@@ -58,10 +67,11 @@ function showWords(text, words) {
   });
   output.replaceChildren(paragraph);
   output.hidden = false;
+  output.scrollTop = 0;
   setWords(spoken);
 }
 
-onSubmit(card, async (signal) => {
+onSubmit(card, NAMES, async (signal) => {
   clearAudio();
   // Without streaming, the file's header has its true length, and a late failure still has its message.
   const json = {

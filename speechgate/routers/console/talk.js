@@ -1,11 +1,12 @@
 // The Talk card: a spoken conversation with the LLM, over a Realtime session.
 
 import { TRANSCRIPTION, onAbort, streamMicrophone } from "./microphone.js";
-import { duration, make, restoreChoice, setStatus } from "./page.js";
+import { duration, followingEnd, make, restoreChoice, setStatus, setText } from "./page.js";
 import { Playback } from "./playback.js";
 import { COLORS } from "./rows.js";
 
 const STAGES = ["transcript", "LLM", "voice"];
+const STOP_WAIT_MS = 2000; // for the server to say how much of a stopped answer was heard
 const card = document.querySelector("#talk");
 const log = card.querySelector(".conversation");
 const { instructions, llm, agentVoice, detection, start, interrupt } = card.elements;
@@ -13,8 +14,11 @@ let stopper = null;
 
 restoreChoice(detection);
 
-export function showLlmHint() {
+// `status` is the server's reply to /status.
+export function showAbilities(status) {
   card.querySelector(".hint").hidden = Boolean(llm.value);
+  card.classList.toggle("no-turn-model", !status.turn_model);
+  setText(detection.options[1], status.turn_model ? "with its sentence" : "at a longer silence");
 }
 
 function addLine(who) {
@@ -22,6 +26,13 @@ function addLine(who) {
   line.row = make("li", {}, make("b", {}, who), line.text);
   log.append(line.row);
   return line;
+}
+
+const addNote = (line, text) => line.row.appendChild(make("small", {}, text));
+
+// On a small screen the conversation may be below the part of the card that is in view.
+function showError(element) {
+  if (card.contains(document.activeElement)) element.scrollIntoView({ block: "nearest" });
 }
 
 // `times` has the end of the person's turn, and then the end of each stage. The LLM may start before
@@ -42,6 +53,8 @@ function stageTimes([began, ...ends]) {
 class Conversation {
   playback = new Playback(() => this.showState());
   #lines = new Map(); // by item id
+  #unheard = new Map(); // by item id, the note of each cut answer that still shows all its text
+  #untranscribed = new Set(); // the lines of the turns that have no text yet
   #times = [];
   #answer = null; // the latest response: its `line`, its `item` id, and whether it is `done` or `cut`
   #link = null; // set once the server has accepted the session's settings
@@ -66,53 +79,80 @@ class Conversation {
     if (document.activeElement === interrupt && !this.#answering) start.focus();
     interrupt.disabled = !this.#answering;
     const state = this.playback.playing ? "Speaking… Talk to interrupt." : this.#answering ? "Thinking…" : "Listening…";
-    if (card.querySelector(".status").textContent !== state) setStatus(card, state);
+    setStatus(card, state);
   }
 
-  // Stops the answer, and has the server forget the part of it that was not played.
-  interrupt(cancel) {
+  // Stops the answer, and has the server forget the part of it that was not played. `verb` says why. With
+  // none the person has spoken, and the server cancels the response by itself.
+  interrupt(verb) {
     if (!this.#answering) return;
     const answer = this.#answer;
     const played = this.playback.stop();
     answer.cut = true;
-    if (cancel && !answer.done) this.#link.send({ type: "response.cancel" });
+    if (verb && !answer.done) this.#link.send({ type: "response.cancel" });
     if (answer.item) {
       const item = { item_id: answer.item };
       const end = { content_index: 0, audio_end_ms: Math.floor(1000 * played) };
       this.#link.send({ type: "conversation.item.truncate", ...item, ...end });
       this.#link.send({ type: "conversation.item.retrieve", ...item });
     }
-    if (played) answer.line.row.append(make("small", {}, `Interrupted after ${duration(played)}`));
+    if (played) this.#unheard.set(answer.item, addNote(answer.line, `${verb ?? "Interrupted"} after ${duration(played)}`));
+    else if (verb) answer.line.row.replaceChildren(make("b", {}, "Agent"), make("small", {}, `${verb} before it spoke`));
     else answer.line.row.remove();
     this.showState();
   }
 
+  #begin(link) {
+    this.#link = link;
+    if (log.children.length) log.append(make("li", {}, make("small", {}, "A new conversation begins here.")));
+    log.scrollTop = log.scrollHeight;
+    onAbort(link.signal, () => {
+      followingEnd(log, () => this.interrupt("Stopped"));
+      setTimeout(link.end, this.#unheard.size ? STOP_WAIT_MS : 0);
+    });
+  }
+
+  // Says what the end of the session has left unfinished.
+  close() {
+    this.interrupt("Stopped");
+    for (const note of this.#unheard.values()) note.append(", so not all of this was heard");
+    for (const line of this.#untranscribed) addNote(line, "The conversation ended before this was transcribed");
+    this.playback.close();
+  }
+
   receive(event, link) {
-    const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-    if (event.type === "session.updated") onAbort((this.#link = link).signal, link.end);
-    if (event.type === "error" && !this.#link) link.fail(new Error(event.error.message));
-    else if (event.type.startsWith("response.")) this.#onResponse(event);
-    else this.#onConversation(event);
+    if (event.type === "session.updated") this.#begin(link);
+    if (event.type === "error" && !this.#link) return link.fail(new Error(event.error.message));
+    followingEnd(log, () => {
+      if (!event.type.startsWith("response.")) this.#onConversation(event);
+      else if (!link.signal.aborted) this.#onResponse(event);
+    });
     if (this.#link) this.showState();
-    if (following) log.scrollTop = log.scrollHeight;
+    if (link.signal.aborted && !this.#unheard.size) link.end();
   }
 
   #onConversation({ type, item_id: id, item, transcript, error }) {
     if (type === "input_audio_buffer.speech_started") {
-      this.interrupt(false); // the server cancels the response by itself
+      this.interrupt();
       this.#lines.set(id, addLine("You"));
+      this.#untranscribed.add(this.#lines.get(id));
     }
     if (type === "input_audio_buffer.speech_stopped") this.#times = [performance.now()];
     const line = this.#lines.get(id ?? item?.id);
+    if (type === `${TRANSCRIPTION}.failed` || type === `${TRANSCRIPTION}.completed`) this.#untranscribed.delete(line);
     if (type === `${TRANSCRIPTION}.failed`) line?.row.remove();
     if (type === `${TRANSCRIPTION}.completed`) {
       this.#times[1] = performance.now();
       if (transcript.trim()) line?.text.replaceChildren(transcript);
       else line?.row.remove();
     }
-    if (type === "conversation.item.retrieved") line?.text.replaceChildren(item.content[0]?.transcript ?? "");
+    if (type === "conversation.item.retrieved") {
+      line?.text.replaceChildren(item.content[0]?.transcript ?? "");
+      this.#unheard.delete(item.id);
+    }
     // An answer may end just before the request to cancel it arrives.
-    if (error && error.code !== "response_cancel_not_active") log.append(make("li", { class: "failed" }, error.message));
+    if (!error || error.code === "response_cancel_not_active") return;
+    showError(log.appendChild(make("li", { class: "failed" }, error.message)));
   }
 
   #onResponse({ type, item_id: id, delta, response }) {
@@ -134,12 +174,19 @@ class Conversation {
         answer.line.row.append(stageTimes(answer.times));
       }
     }
-    if (type === "response.done") {
-      answer.done = true;
-      const failure = response.status_details?.error;
-      if (failure) answer.line.text.append(" ", make("span", { class: "failed" }, failure.message ?? failure.code));
-      else if (!answer.line.text.textContent) answer.line.row.remove();
-    }
+    if (type === "response.done") this.#onDone(answer, response);
+  }
+
+  #onDone(answer, { status, status_details: details, output }) {
+    const { line, times } = answer;
+    answer.done = true;
+    if (details?.error) {
+      const spoken = output[0]?.content[0]?.transcript ?? "";
+      line.text.replaceChildren(spoken, " ", make("span", { class: "failed" }, details.error.message));
+      showError(line.text.lastChild);
+    } else if (!line.text.textContent.trim()) line.text.replaceChildren(make("small", {}, "The LLM's answer was empty."));
+    else if (status === "incomplete") addNote(line, "The LLM's answer was cut short");
+    else if (!times[3]) addNote(line, "None of this was spoken");
   }
 }
 
@@ -154,15 +201,17 @@ card.addEventListener("submit", async (event) => {
   if (stopper) return stopper.abort();
   stopper = new AbortController();
   const conversation = new Conversation();
-  interrupt.onclick = () => conversation.interrupt(true);
-  log.replaceChildren();
+  interrupt.onclick = () => followingEnd(log, () => conversation.interrupt("Interrupted"));
   setRunning(true);
   setStatus(card, "Connecting…");
-  await streamMicrophone(conversation, stopper.signal).then(
-    () => setStatus(card, "The conversation has ended."),
-    (error) => setStatus(card, error.message, true),
-  );
-  conversation.playback.close();
+  const failure = await streamMicrophone(conversation, stopper.signal).catch((error) => error);
+  followingEnd(log, () => conversation.close());
+  setStatus(card, failure?.message ?? "The conversation has ended.", Boolean(failure));
   stopper = null;
   setRunning(false);
 });
+
+// The second click of a double click would undo the first.
+start.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+addEventListener("signout", () => stopper?.abort());
+addEventListener("beforeunload", (event) => (stopper || log.children.length) && event.preventDefault());

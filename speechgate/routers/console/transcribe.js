@@ -1,29 +1,17 @@
-// The transcription card: file uploads, downloads and the live microphone.
-// The transcript on show stays until another one has begun to arrive.
+// Transcribes the files that are chosen or dropped, and saves transcripts.
 
-import { call, events, showCurl } from "./api.js";
-import { dictate } from "./dictation.js";
+import { call, events } from "./api.js";
 import { save } from "./downloads.js";
-import { clock, download, make, restoreChoice, runAction, setStatus, stop } from "./page.js";
-import { clearTranscript, loadPlayer, playerSeconds, showTranscript } from "./transcript.js";
+import { duration, explain, make, restoreChoice } from "./page.js";
+import { PATH, Transcript, card, current, select, shown, transcripts, update } from "./transcripts.js";
+import { layOut, write } from "./viewer.js";
 
-const PATH = "v1/audio/transcriptions";
-const SLIP = "slip"; // the reason for stopping a recording that was started by accident
-const card = document.querySelector("#transcribe");
-const output = card.querySelector(".output");
-const progress = card.querySelector(".progress");
-const saveButtons = card.querySelectorAll("[data-format]");
-const { file: chooser, model, language, speakers, microphone, again, recording } = card.elements;
-let chosen = null; // the file that "Transcribe again" sends
-let shown = null; // the transcript on show: its `file`, its speakers' `names`, and its `reply` once complete
-let pending = null; // the transcript being made, with the formats that are `wanted` from it
-let recorded = null; // the microphone's last recording: its `file`, and whether it was `saved`
-let dictation = null;
-let dictationBegan = 0;
-
-const options = () => ({ model: model.value, language: language.value.trim() });
+const MAX_UPLOADS = 3; // a browser opens six connections to a server, and the other cards need theirs
+const { file: chooser, model, language, speakers } = card.elements;
 
 restoreChoice(speakers);
+
+export const options = () => ({ model: model.value, language: language.value.trim() });
 
 function fileForm(file) {
   const form = { file, ...options(), stream: "true", response_format: "verbose_json" };
@@ -32,80 +20,76 @@ function fileForm(file) {
   return { ...form, "timestamp_granularities[]": "word", "include[0]": "subtitles", "include[1]": "progress" };
 }
 
-// The length is unknown until the browser has read the file, and stays so if it cannot play it.
-function showProgress(seconds, length) {
-  const [bar, text] = progress.children;
-  const known = Number.isFinite(length) && length > 0;
-  if (known) bar.value = seconds / length;
-  else bar.removeAttribute("value");
-  text.textContent = seconds ? clock(seconds) + (known ? ` of ${clock(length)}` : "") : "";
-}
-
-function updateButtons() {
-  chooser.disabled = Boolean(dictation);
-  again.disabled = Boolean(dictation) || !chosen;
-  for (const button of saveButtons) button.disabled = Boolean(dictation) || !(pending ?? shown)?.file;
-  recording.hidden = !recorded;
-  microphone.textContent = dictation ? "Stop microphone" : "Use microphone";
-  output.ariaBusy = Boolean(pending && pending !== shown);
-  progress.hidden = !pending;
-  loadPlayer(shown?.file);
-}
-
-function show(transcript, node) {
-  if (shown !== transcript) clearTranscript();
-  shown = transcript;
-  output.append(node);
-  output.scrollTop = output.scrollHeight;
-  updateButtons();
-}
-
-// One request gives the text and every download. If another action replaces it while a download
-// is waiting, it carries on out of sight.
-async function receive(transcript, replaced) {
-  const request = new AbortController();
-  replaced.onabort = () => transcript.wanted.size || request.abort();
-  const form = fileForm(transcript.file);
-  for await (const event of events(await call(PATH, { card, signal: request.signal, form }))) {
-    if (event.type === "transcript.text.done") transcript.reply = event;
-    if (replaced.aborted) continue;
-    if (event.type === "transcript.progress") {
-      showProgress(event.seconds, shown === transcript ? playerSeconds() : NaN);
-    } else show(transcript, event.delta ?? "");
-    if (transcript.reply) showTranscript(transcript.reply, transcript.names);
-  }
-  for (const format of transcript.wanted) save(transcript, format);
-}
-
-function transcribe(file) {
-  runAction(card, async (replaced) => {
-    const transcript = (pending = { file, wanted: new Set(), names: new Map() });
-    showProgress(0);
-    updateButtons();
-    try {
-      await receive(transcript, replaced);
-      return output.textContent ? "" : "No speech was found.";
-    } catch (error) {
-      const unsaved = transcript.wanted.size ? ` Nothing was saved for ${file.name}.` : "";
-      if (replaced.aborted && unsaved) setStatus(card, error.message + unsaved, true);
-      const kept = shown?.file && shown !== transcript ? ` The earlier transcript of ${shown.file.name} is kept.` : "";
-      throw new Error(error.message + unsaved + kept);
-    } finally {
-      if (pending === transcript) pending = null;
-      updateButtons();
+// One request gives the text and every download.
+async function receive(transcript) {
+  const { form, text, stopper: { signal } } = transcript;
+  for await (const event of events(await call(PATH, { form, signal }))) {
+    if (event.delta) write(() => text.append(make("span", { "data-start": transcript.seconds }, event.delta)));
+    if (event.type === "transcript.progress") transcript.seconds = event.seconds;
+    if (event.tracks) transcript.track = { number: event.track + 1, of: event.tracks };
+    if (event.type === "transcript.text.done") {
+      transcript.reply = event;
+      layOut(transcript, transcripts.findLast((each) => each.file === transcript.file && each.names.size));
     }
-  });
+    update();
+  }
 }
 
-function choose() {
-  if (chooser.files.length) transcribe((chosen = chooser.files[0]));
+async function upload(transcript) {
+  const { file: { name }, wanted, stopper } = transcript;
+  const began = performance.now();
+  transcript.state = "working";
+  try {
+    await receive(transcript);
+    const took = duration((performance.now() - began) / 1000);
+    if (transcript.hasText) {
+      transcript.end("done", `Done in ${took}.`);
+      for (const format of wanted) saveAs(transcript, format);
+    } else transcript.end("no speech", `No speech was found in ${name}.`);
+  } catch (error) {
+    const message = explain(error, { file: name, language: "Language", num_speakers: "Speakers" });
+    const named = message.includes(name) ? message : `${name}: ${message}`;
+    if (stopper.signal.aborted) transcript.end("cancelled", `${name} was cancelled.`);
+    else transcript.end("failed", named + (wanted.size ? " Nothing was saved." : ""));
+  }
+  startUploads();
+}
+
+function startUploads() {
+  const inState = (state) => transcripts.filter((each) => each.state === state);
+  for (const each of inState("waiting")) {
+    if (each.stopper.signal.aborted || inState("working").length < MAX_UPLOADS) upload(each);
+  }
+  update();
+}
+
+// The same request is not sent twice at once, as a double click would have it.
+function transcribe(file) {
+  const form = fileForm(file);
+  const isSame = (each) => each.uploading && each.file === file && JSON.stringify(each.form) === JSON.stringify(form);
+  const transcript = transcripts.find(isSame) ?? new Transcript(file.name, "waiting", form);
+  transcript.stopper.signal.addEventListener("abort", startUploads);
+  select(transcript);
+  startUploads();
+  return transcript;
+}
+
+function saveAs(transcript, format) {
+  save(transcript, format);
+  // The earlier transcripts of the same file need no saving either.
+  for (const each of transcripts.slice(0, transcripts.indexOf(transcript) + 1)) {
+    each.saved ||= !each.running && each.file === transcript.file;
+  }
 }
 
 card.addEventListener("submit", (event) => {
   event.preventDefault();
-  transcribe(chosen);
+  transcribe(current.file ?? shown.file);
 });
-chooser.addEventListener("change", choose);
+chooser.addEventListener("change", () => {
+  for (const file of chooser.files) transcribe(file);
+  chooser.value = ""; // or choosing the same file again would do nothing
+});
 // Drops are handled on the whole document, or the browser would navigate to the dropped file.
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
@@ -113,78 +97,18 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     event.preventDefault();
     card.classList.toggle("dragging", type === "dragover");
     if (type !== "drop") return;
-    if (dictation) return setStatus(card, "Stop the microphone before dropping a file.", true);
-    if (event.dataTransfer.files.length > 1) return setStatus(card, "Drop one file at a time.", true);
-    chooser.files = event.dataTransfer.files;
-    choose();
+    for (const file of event.dataTransfer.files) transcribe(file);
+    card.querySelector(".transcripts").scrollIntoView({ block: "nearest" });
   });
 }
 
-for (const button of saveButtons) {
+for (const button of card.querySelectorAll("[data-format]")) {
   button.addEventListener("click", () => {
-    if (!pending && shown.reply) return save(shown, button.dataset.format);
-    if (!pending) transcribe(shown.file); // a live or broken-off transcript has no word times
-    const formats = [...pending.wanted.add(button.dataset.format)].map((each) => each.toUpperCase()).join(" and ");
-    setStatus(card, `Working… ${formats} will be saved when the transcript is complete.`);
+    const { format } = button.dataset;
+    if (shown.reply || (format === "txt" && !shown.uploading)) return saveAs(shown, format);
+    // The other formats need word times, which a live or broken-off transcript lacks.
+    const transcript = shown.uploading ? shown : transcribe(shown.file);
+    transcript.wanted.add(format);
+    select(transcript);
   });
 }
-
-recording.addEventListener("click", () => {
-  download(recorded.file, recorded.file.name);
-  recorded.saved = true;
-});
-
-async function listen(signal) {
-  const live = {};
-  const turns = new Map();
-  function showLive(node) {
-    if (signal.reason === SLIP) return;
-    stop(card);
-    pending = null;
-    show(live, node);
-  }
-  let audio = null;
-  let failure = null;
-  await dictate(options(), signal, {
-    listening: () => setStatus(card, "Listening…"),
-    transcript(id, text, final) {
-      if (!turns.has(id) && !text.trim()) return;
-      if (!turns.has(id)) showLive(turns.set(id, make("span")).get(id));
-      turns.get(id).textContent = final ? `${text} ` : turns.get(id).textContent + text;
-    },
-    failed: (message) => showLive(make("span", { class: "failed" }, `[${message}] `)),
-    recorded: (file, seconds) => (audio = { file, seconds }),
-  }).catch((error) => (failure = error));
-  if (signal.reason === SLIP && !failure && shown !== live) return setStatus(card, "That was too short to keep.");
-
-  // Audio without words is kept if it replaces nothing, or if a failure may have cut its words off.
-  if (audio && (shown === live || (audio.seconds >= 1 && (failure || !(shown ?? pending))))) {
-    recorded = { file: audio.file, saved: false };
-    chosen = live.file = audio.file;
-    chooser.value = "";
-    showCurl(card, PATH, { form: { file: chosen, ...options() } });
-  }
-  if (failure) setStatus(card, failure.message, true);
-  else if (shown !== live) setStatus(card, "No speech was heard.");
-  else setStatus(card, "That went over the WebSocket /v1/realtime. With curl, send the recording.");
-}
-
-microphone.addEventListener("click", async ({ detail: clicks, timeStamp }) => {
-  if (dictation) return dictation.abort(clicks > 1 || timeStamp - dictationBegan < 1000 ? SLIP : "stop");
-  if (clicks > 1) return; // a double click on Stop must not start another recording
-  dictation = new AbortController();
-  dictationBegan = timeStamp;
-  updateButtons();
-  await listen(dictation.signal);
-  dictation = null;
-  updateButtons();
-});
-
-// After Back, the browser puts the file back in the chooser, and sends no change event for it.
-addEventListener("pageshow", () => {
-  chosen ??= chooser.files[0];
-  updateButtons();
-});
-addEventListener("beforeunload", (event) => {
-  if (dictation || pending || (recorded && !recorded.saved)) event.preventDefault();
-});

@@ -4,16 +4,22 @@ import { get, showCurl } from "./api.js";
 import { make, setStatus } from "./page.js";
 
 const PATH = "v1/usage";
-const UNITS = ["requests", "audio_seconds", "characters", "tokens"];
+const UNITS = { requests: "Requests", audio_seconds: "Audio, s", characters: "Characters", tokens: "Tokens" };
 
 const card = document.querySelector("#usage");
 let shown = null;
 
 function row(usage) {
-  const amount = (unit) => make("td", {}, usage[unit].toLocaleString(undefined, { maximumFractionDigits: 1 }));
+  const amount = ([unit, label]) =>
+    make("td", { "data-label": label }, usage[unit].toLocaleString(undefined, { maximumFractionDigits: 1 }));
   const name = (text) => make("th", { scope: "row", dir: "auto" }, text);
-  return make("tr", {}, name(usage.key), name(usage.model), ...UNITS.map(amount));
+  return make("tr", {}, name(usage.key), name(usage.model), ...Object.entries(UNITS).map(amount));
 }
+
+addEventListener("signout", () => {
+  shown = null;
+  card.querySelector("tbody").replaceChildren();
+});
 
 export async function showUsage() {
   const { data } = await get(PATH);

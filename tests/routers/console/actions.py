@@ -14,15 +14,47 @@ AUTHORIZED = {"authorization": f"Bearer {KEY}"}
 SPEECH_MODELS = only(stt="openai/whisper-base", tts=REPOSITORY)
 
 
-def curl(page, card, folder):
-    """Run the command that the card shows."""
+def type_into(field, text):
+    """Replace a field's text, key by key. A long text is inserted whole, as by pasting it."""
+    keyboard = field.page.keyboard
+    field.click()
+    keyboard.press("Control+A")
+    keyboard.press("Delete")
+    (keyboard.type if len(text) < 200 else keyboard.insert_text)(text)
+    expect(field).to_have_value(text)
+
+
+def sign_in(page, key):
+    expect(page.locator("#key input")).to_be_focused()
+    page.keyboard.type(key + "\n")
+
+
+def open_console(tab, url, key):
+    tab.goto(url)
+    sign_in(tab, key)
+    expect(tab.locator("#server")).to_have_text("Ready")
+    return tab
+
+
+def asks_before_leaving(page):
+    return page.evaluate("!dispatchEvent(new Event('beforeunload', { cancelable: true }))")
+
+
+def picture(page, name, whole=True):
+    """SPEECHGATE_SCREENSHOTS names a folder to save pictures in."""
+    if folder := os.environ.get("SPEECHGATE_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=whole)
+
+
+def curl(page, card, folder, key=KEY):
+    """Run the command that the card shows. It must succeed, unless the key is wrong."""
     command = page.locator(f"#{card} .curl").inner_text()
     assert KEY not in command
-    env = {"PATH": os.environ["PATH"], "SPEECHGATE_API_KEY": KEY}
+    env = {"PATH": os.environ["PATH"], "SPEECHGATE_API_KEY": key}
     result = subprocess.run(
         command, shell=True, cwd=folder, env=env, capture_output=True, text=True
     )
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode == 0) == (key == KEY), result.stderr
     assert not (folder / "hacked").exists()
     return result.stdout
 
@@ -43,6 +75,11 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def listed(page, name):
+    """The entry with this name in the list of transcripts."""
+    return page.locator(".transcripts button", has=page.get_by_text(name, exact=True))
+
+
 def choose(page, content, name="fox.wav"):
     file = {"name": name, "mimeType": "audio/wav", "buffer": content}
     page.locator("[name=file]").set_input_files(file)
@@ -58,6 +95,7 @@ def downloaded(page, name):
 def dictate(page):
     """Record the fake microphone's sentence."""
     button(page, "Use microphone").click()
+    expect(page.locator(".transcripts [aria-pressed=true]")).to_contain_text("listening")
     expect(page.locator(".output")).to_contain_text("lazy dog")
     button(page, "Stop microphone").click()
     expect(page.locator("#transcribe .status")).to_contain_text("WebSocket")

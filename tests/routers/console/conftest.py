@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.routers.console.actions import KEY
+from tests.routers.console.actions import KEY, open_console
 from tests.support.helpers import samples_of, wav
 from tests.support.outside import program
 from tests.support.server import serve
@@ -52,12 +52,4 @@ def origin(url):
 @pytest.fixture
 def page(tab, keyed):
     """The console with its key typed in."""
-    tab.goto(keyed.url)
-    for key in ("wrong", KEY):
-        expect(tab.locator("#key input")).to_be_focused()
-        expect(tab.locator("#key")).to_be_visible()
-        tab.keyboard.type(key + "\n")
-        if key != KEY:
-            expect(tab.locator("#key .status")).to_have_text("That key was refused.")
-    expect(tab.locator("#server")).to_have_text("Ready")
-    return tab
+    return open_console(tab, keyed.url, KEY)

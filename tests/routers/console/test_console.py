@@ -1,13 +1,12 @@
-"""The console, in real Chromium. SPEECHGATE_SCREENSHOTS names a folder to save pictures in."""
+"""The console, in real Chromium."""
 
-import os
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from speechgate.engines.tts.piper_defaults import default_voices
-from tests.routers.console.actions import curl, drop
+from tests.routers.console.actions import button, choose, curl, drop, picture, type_into
 from tests.support.helpers import samples_of
 
 pytestmark = pytest.mark.slow
@@ -25,7 +24,7 @@ def test_a_dropped_file_is_transcribed_with_subtitles_and_a_working_command(page
         page.get_by_role("button", name="Download SRT").click()
     assert Path(download.value.path()).read_text().startswith("1\n00:00:00,")
     drop(page, "notes.txt", b"not audio at all")
-    expect(page.locator("#transcribe .status")).to_contain_text("is not audio")
+    expect(page.locator("#transcribe .status")).to_contain_text("notes.txt is not audio")
 
 
 def test_the_microphone_is_transcribed_live_and_kept_for_subtitles(page):
@@ -39,7 +38,7 @@ def test_the_microphone_is_transcribed_live_and_kept_for_subtitles(page):
 
 
 def test_speech_plays_by_keyboard_alone(page, tmp_path):
-    page.locator("#speak textarea").fill(HOSTILE)
+    type_into(page.locator("#speak textarea"), HOSTILE)
     page.keyboard.press("Tab")
     page.keyboard.press("ArrowDown")
     for _ in ("format", "speed", "Speak"):
@@ -48,25 +47,28 @@ def test_speech_plays_by_keyboard_alone(page, tmp_path):
     expect(page.locator("#speak .status")).to_contain_text("Done")
     assert page.locator("audio").evaluate("audio => audio.duration") > 1
     expect(page.locator("#speak .curl")).to_contain_text(default_voices()[1])
+    curl(page, "speak", tmp_path, key="")
+    assert not (tmp_path / "speech.mp3").exists()
     curl(page, "speak", tmp_path)
     assert len(samples_of((tmp_path / "speech.mp3").read_bytes())) > 16_000
 
 
 def test_users_text_stays_text_in_results_commands_and_errors(page, spoken, tmp_path):
     for card in ("embed", "rerank"):
-        page.locator(f"#{card} textarea").fill(f"{HOSTILE}\nParis is the capital of France.")
+        type_into(page.locator(f"#{card} textarea"), f"{HOSTILE}\nParis is the capital of France.")
         page.locator(f"#{card} .primary").click()
         expect(page.locator(f"#{card} .scores")).to_contain_text(HOSTILE)
         assert '"usage"' in curl(page, card, tmp_path)
+        assert "invalid_api_key" in curl(page, card, tmp_path, key="")
     expect(page.locator("#rerank .scores li").first).to_contain_text("Paris")
-    page.locator("[name=language]").fill("<img src=x>")
+    type_into(page.locator("[name=language]"), "<img src=x>")
     drop(page, "a.wav", spoken)
     expect(page.locator("#transcribe .status")).to_contain_text("<img src=x>")
     assert page.locator("img").count() == 0
 
 
 def test_a_live_request_shows_its_stages_and_can_be_cancelled(page):
-    page.locator("#speak textarea").fill("Word after word. " * 5000)
+    type_into(page.locator("#speak textarea"), "Word after word. " * 5000)
     page.locator("#speak .primary").click()
     row = page.locator(".requests li").first
     expect(row).to_contain_text("running")
@@ -93,5 +95,28 @@ def test_everything_is_plotted_and_fits_a_phone(page, spoken):
     for width in (1240, 320):
         page.set_viewport_size({"width": width, "height": 900})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        if folder := os.environ.get("SPEECHGATE_SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/console-{width}.png", full_page=True)
+        picture(page, f"console-{width}")
+        for each in page.locator(".requests li > :is(b, span), .totals").all():
+            assert each.evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+def test_errors_name_the_file_or_box_and_are_in_view_on_a_phone(page):
+    page.set_viewport_size({"width": 320, "height": 400})
+    choose(page, b"", "empty.wav")
+    expect(status := page.locator("#transcribe .status")).to_contain_text("empty.wav is empty")
+    expect(status).to_be_in_viewport(ratio=1)
+    picture(page, "error-320", whole=False)
+    for action, field, text, message in (
+        ("Speak", "textarea", " ", "The Text box is empty"),
+        ("Embed", "textarea", "\n ", "The Texts box is empty"),
+        ("Embed", "textarea", "a\n" * 3000, "The Texts box has 3,000 texts"),
+        ("Rerank", "[name=query]", " ", "The Query box is empty"),
+    ):
+        card = page.locator(f"#{action.lower()}")
+        type_into(card.locator(field), text)
+        button(page, action).click()
+        expect(card.locator(".status")).to_contain_text(message)
+        expect(card.locator(".status")).to_be_in_viewport(ratio=1)
+    drop(page, "notes.txt", b"not audio at all")
+    expect(status).to_contain_text("notes.txt is not audio")
+    expect(status).to_be_in_viewport(ratio=1)

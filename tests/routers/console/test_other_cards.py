@@ -1,14 +1,16 @@
 """Speech formats, the table of similarities, copying commands, and the API page."""
 
-import os
+import io
 from typing import get_args
 
 import numpy as np
 import pytest
+import soundfile
 from playwright.sync_api import expect
 
 from speechgate.audio.encode import AudioFormat
-from tests.routers.console.actions import AUTHORIZED, KEY, button, downloaded
+from tests.routers.console.actions import AUTHORIZED, KEY, button, downloaded, picture, type_into
+from tests.support.helpers import samples_of
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_every_speech_format_can_be_chosen_and_downloaded(page):
     format = page.locator("[name=format]")
     assert format.locator("option").all_inner_texts() == list(get_args(AudioFormat))
-    page.locator("#speak textarea").fill("Hello.")
+    type_into(page.locator("#speak textarea"), text := "Hello. This comes in several pieces.")
     for name, start in (("pcm", b""), ("opus", b"OggS"), ("flac", b"fLaC"), ("wav", b"RIFF")):
         format.select_option(name)
         button(page, "Speak").click()
@@ -25,23 +27,30 @@ def test_every_speech_format_can_be_chosen_and_downloaded(page):
         assert audio.startswith(start)
         assert len(audio) > 1000
         assert page.locator("audio").is_visible() == (name != "pcm")
+        if name in ("flac", "wav"):
+            samples = len(samples_of(audio, 24_000))
+            assert soundfile.info(io.BytesIO(audio)).frames == samples
+            seconds = page.locator("audio").evaluate("audio => audio.duration")
+            assert seconds == pytest.approx(samples / 24_000, abs=0.001)
     assert int.from_bytes(audio[4:8], "little") == len(audio) - 8
     [voice] = page.locator("[name=voice]").select_option(index=1)
     page.goto(page.url)
     expect(page.locator("[name=voice]")).to_have_value(voice)
     expect(format).to_have_value("wav")
+    expect(page.locator("#speak textarea")).to_have_value(text)
 
 
-def test_the_word_being_spoken_is_marked_and_a_click_seeks(page):
+def test_the_word_being_spoken_is_marked_and_a_click_plays_from_it(page):
     text = "Pay <b>$20</b> now,\nand close the door."
-    page.locator("#speak textarea").fill(text)
+    type_into(page.locator("#speak textarea"), text)
     button(page, "Speak").click()
     marked = page.locator(".spoken [aria-current]")
     expect(marked).to_have_text("door.")
     assert page.locator(".spoken").inner_text() == text
-    page.locator("audio").evaluate("audio => audio.pause()")
+    page.locator("audio").evaluate("audio => { audio.pause(); audio.playbackRate = 1 / 16; }")
     page.locator(".spoken span", has_text="$20").click()
     expect(marked).to_have_text("<b>$20</b>")
+    assert not page.locator("audio").evaluate("audio => audio.paused")
     page.locator("[name=timed]").uncheck()
     button(page, "Speak").click()
     expect(page.locator("audio")).to_be_visible()
@@ -50,7 +59,7 @@ def test_the_word_being_spoken_is_marked_and_a_click_seeks(page):
 
 def test_every_pair_of_texts_is_compared(page, keyed):
     texts = ["It is cold.", "A cat sleeps.", "Bananas are yellow.", "The kitten is asleep."]
-    page.locator("#embed textarea").fill("\n".join(texts))
+    type_into(page.locator("#embed textarea"), "\n".join(texts))
     button(page, "Embed").click()
     cells = page.locator("#embed th[scope=row] ~ td")
     expect(cells).to_have_count(16)
@@ -59,7 +68,7 @@ def test_every_pair_of_texts_is_compared(page, keyed):
     shown = np.array(cells.all_inner_texts(), float).reshape(4, 4)
     np.testing.assert_allclose(shown, vectors @ vectors.T, atol=0.002)
 
-    page.locator("#embed textarea").fill("\n".join(map(str, range(200))))
+    type_into(page.locator("#embed textarea"), "\n".join(map(str, range(200))))
     button(page, "Embed").click()
     expect(page.locator("#embed .status")).to_contain_text("first 50 texts only")
     expect(cells).to_have_count(200 * 50)
@@ -71,14 +80,14 @@ def test_every_pair_of_texts_is_compared(page, keyed):
 def test_a_command_is_copied_by_keyboard(page, secure):
     if not secure:  # a page on plain HTTP has no navigator.clipboard
         page.evaluate("delete Navigator.prototype.clipboard")
-    page.locator("[name=query]").fill(f"Is it {secure}?")
+    type_into(page.locator("[name=query]"), f"Is it {secure}?")
     button(page, "Rerank").press("Enter")
     expect(page.locator("#rerank .status")).to_contain_text("Done")
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#rerank .command button")).to_have_text("Copied")
     field = page.locator("#speak textarea")
-    field.fill("")
+    type_into(field, "")
     field.press("Control+V")
     expect(field).to_have_value(page.locator("#rerank .curl").inner_text())
 
@@ -93,7 +102,7 @@ def test_the_api_page_renders_and_sends_requests_without_the_internet(tab, keyed
     tab.goto(f"{keyed.url}{prefix}/docs")
     expect(tab.locator(".info")).to_contain_text("OAS 3.1")
     button(tab, "Authorize").click()
-    tab.locator(".auth-container input").fill(KEY)
+    type_into(tab.locator(".auth-container input"), KEY)
     tab.keyboard.press("Enter")
     button(tab, "Close").last.click()
     tab.locator('[data-path="/v1/models"]').click()
@@ -104,8 +113,7 @@ def test_the_api_page_renders_and_sends_requests_without_the_internet(tab, keyed
     tab.locator('[data-path="/v1/audio/transcriptions"]').click()
     expect(tab.locator(".opblock-post.is-open")).to_contain_text("response_format")
     expect(tab.locator(".errors-wrapper")).to_have_count(0)
-    if folder := os.environ.get("SPEECHGATE_SCREENSHOTS"):
-        tab.screenshot(path=f"{folder}/docs.png", full_page=True)
+    picture(tab, "docs")
 
 
 def test_the_usage_card_follows_the_servers_totals(page, keyed):

@@ -1,5 +1,6 @@
 """Cancel stops the request that was aimed at, and a failure is shown with its cause."""
 
+import re
 import socket
 from contextlib import ExitStack
 from urllib.parse import urlsplit
@@ -8,9 +9,21 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.routers.console.actions import AUTHORIZED, KEY, SPEECH_MODELS, button, choose, downloaded
+from tests.routers.console.actions import (
+    AUTHORIZED,
+    KEY,
+    SPEECH_MODELS,
+    button,
+    choose,
+    downloaded,
+    listed,
+    open_console,
+    sign_in,
+    type_into,
+)
 from tests.support.helpers import samples_of, wav
 from tests.support.outside import free_port
+from tests.support.rig import SPEECH, rigged
 from tests.support.server import serve
 
 pytestmark = pytest.mark.slow
@@ -58,10 +71,13 @@ def test_a_cancel_button_stays_put_while_other_requests_come_and_go(
     open_request("theirs")
     expect(cancel_button(page, "theirs")).to_be_visible()
     assert cancel_button(page, "mine").bounding_box() == box
-    page.mouse.click(box["x"] + 5, box["y"] + 5)
+    deleted = []
+    page.on("request", lambda each: each.method == "DELETE" and deleted.append(each))
+    page.mouse.dblclick(box["x"] + 5, box["y"] + 5, delay=30)
     expect(page.locator("#requests .status")).to_have_text("Cancelled the embeddings request mine.")
     expect(cancel_button(page, "mine")).to_be_hidden()
     assert open_ids(keyed) == {"theirs"}
+    assert len(deleted) == 1
 
 
 def test_a_row_that_ends_under_the_mouse_is_not_given_to_another_request(page, open_request):
@@ -92,7 +108,7 @@ def test_nothing_is_cancelled_if_the_page_moved_under_the_mouse(page, keyed, ope
 def test_a_cancelled_speech_says_so_and_leaves_no_earlier_audio(page):
     button(page, "Speak").click()
     expect(page.locator("audio")).to_be_visible()
-    page.locator("#speak textarea").fill(LONG_TEXT)
+    type_into(page.locator("#speak textarea"), LONG_TEXT)
     button(page, "Speak").click()
     row = page.locator(".requests li", has_text="running")
     expect(row).to_contain_text("encode")
@@ -102,15 +118,32 @@ def test_a_cancelled_speech_says_so_and_leaves_no_earlier_audio(page):
     expect(button(page, "Download")).to_be_disabled()
 
 
+def test_a_row_has_its_time_length_and_key_and_signing_out_forgets_them(tab):
+    with rigged(keys=[{"name": "ana", "key": "hers"}, {"name": "bo", "key": "his"}]) as rig:
+        rig.engine.gate.set()
+        rig.http.post(SPEECH, json={"input": "Long."}, headers={"authorization": "Bearer hers"})
+        open_console(tab, rig.url, "hers")
+        rows, usage = tab.locator(".requests li"), tab.locator("#usage tbody tr")
+        expect(rows).to_contain_text(re.compile(r"\d:\d\d:\d\d.* · 10\.\d s of audio · ana"))
+        expect(usage).to_contain_text("ana")
+        button(tab, "Sign out").click()
+        assert rows.count() == usage.count() == 0
+        assert "hers" not in tab.evaluate("JSON.stringify([sessionStorage, localStorage])")
+        sign_in(tab, "wrong")
+        expect(tab.locator("#key .status")).to_have_text("That key was refused.")
+        sign_in(tab, "his")
+        expect(tab.locator("#server")).to_have_text("Ready")
+        assert rows.count() == usage.count() == 0
+
+
 def test_the_microphone_and_a_large_upload_say_that_the_key_is_missing(tab, keyed):
     tab.goto(keyed.url)
     expect(tab.locator("#key")).to_be_visible()
     status = tab.locator("#transcribe .status")
     button(tab, "Use microphone").click()
     expect(status).to_contain_text("key")
-    status.evaluate("status => { status.textContent = ''; }")
     choose(tab, bytes(20_000_000))
-    expect(status).to_contain_text("key")
+    expect(status).to_contain_text("fox.wav: The server needs an API key")
 
 
 def test_a_file_that_has_gone_is_not_blamed_on_the_server(page, spoken, tmp_path):
@@ -131,7 +164,7 @@ def test_each_card_says_that_the_server_died_and_keeps_its_choices_for_the_resta
         [voice] = tab.locator("[name=voice]").select_option(index=1)
         choose(tab, wav(np.tile(samples_of(spoken), 200)))
         expect(tab.locator(".output")).to_contain_text("fox")
-        tab.locator("#speak textarea").fill(LONG_TEXT)
+        type_into(tab.locator("#speak textarea"), LONG_TEXT)
         button(tab, "Speak").click()
         expect(tab.locator(".requests button:visible")).to_have_count(2)
     expect(status).to_contain_text("the server stopped")
@@ -146,6 +179,12 @@ def test_each_card_says_that_the_server_died_and_keeps_its_choices_for_the_resta
         expect(tab.locator(".requests li")).to_have_count(0)
         expect(tab.locator("[name=voice]")).to_have_value(voice)
         button(tab, "Use microphone").click()
+        expect(listed(tab, "recording.wav")).to_have_attribute("aria-pressed", "true")
         expect(tab.locator(".output span").first).to_contain_text("fox")
     expect(status).to_contain_text("server cannot be reached")
     assert len(samples_of(downloaded(tab, "Download recording"))) > 8000
+    for name in ("recording.wav", "fox.wav"):
+        listed(tab, name).click()
+        text = tab.locator(".output").inner_text().strip()
+        assert "fox" in text
+        assert downloaded(tab, "Download TXT").decode() == f"{text}\n"

@@ -2,12 +2,23 @@
 
 import json
 import re
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.routers.console.actions import SPEECH_MODELS, button
+from speechgate.core.models import ModelTask
+from tests.routers.console.actions import (
+    SPEECH_MODELS,
+    asks_before_leaving,
+    button,
+    open_console,
+    picture,
+    type_into,
+)
 from tests.support.llm import chunk, scripted_llm
+from tests.support.outside import free_port
+from tests.support.rig import BlockingRecognizer, rigged
 from tests.support.server import serve
 
 pytestmark = pytest.mark.slow
@@ -19,7 +30,7 @@ MICROPHONE = """async (bytes) => {
     const hum = new ConstantSourceNode(context, { offset: 0 });
     hum.connect(microphone);
     hum.start();
-    navigator.mediaDevices.getUserMedia = async () => microphone.stream;
+    navigator.mediaDevices.getUserMedia = async () => microphone.stream.clone();
     window.say = () => {
         const source = new AudioBufferSourceNode(context, { buffer });
         source.connect(microphone);
@@ -33,7 +44,7 @@ def start(page, spoken):
     """Start a conversation by keyboard, and return the list that collects the page's events."""
     sent = []
     page.on("websocket", lambda ws: ws.on("framesent", lambda text: sent.append(json.loads(text))))
-    page.locator("#talk textarea").fill("Be brief.")
+    type_into(page.locator("#talk textarea"), "Be brief.")
     page.evaluate(MICROPHONE, list(spoken))
     button(page, "Start talking").press("Enter")
     expect(page.locator("#talk .status")).to_have_text("Listening…")
@@ -43,9 +54,12 @@ def start(page, spoken):
 
 def test_an_answer_is_timed_and_an_interruption_keeps_only_what_was_played(tab, spoken):
     status, lines = tab.locator("#talk .status"), tab.locator(".conversation li")
-    with scripted_llm() as llm, serve(*SPEECH_MODELS, f"--chat={llm.url}") as server:
-        llm.script = [chunk(content=STORY), chunk("stop")]
+    port = free_port()
+    with serve(*SPEECH_MODELS, f"--chat=http://127.0.0.1:{port}") as server, ExitStack() as stack:
         tab.goto(server.url)
+        expect(tab.locator("#talk .hint")).to_be_visible()
+        llm = stack.enter_context(scripted_llm(port))
+        llm.script = [chunk(content=STORY), chunk("stop")]
         expect(tab.locator("[name=llm]")).to_have_value("scripted")
         expect(tab.locator("#talk .hint")).to_be_hidden()
         tab.locator("[name=llm]").select_option("other")
@@ -74,11 +88,28 @@ def test_an_answer_is_timed_and_an_interruption_keeps_only_what_was_played(tab, 
         expect(status).to_have_text("Listening…")
         assert llm.hung_up.wait(60)
         expect(button(tab, "Stop talking")).to_be_focused()
+
+        llm.script = [chunk(content=""), chunk("stop")]
+        tab.evaluate("say()")
+        expect(lines.nth(5)).to_contain_text("answer was empty")
+
+        llm.script = [chunk(content=STORY), chunk("stop")]
+        tab.evaluate("say()")
+        expect(lines.nth(7)).to_contain_text("The end.")
+        expect(status).to_contain_text("Speaking")
+        tab.wait_for_timeout(1000)
         tab.keyboard.press("Enter")
         expect(status).to_have_text("The conversation has ended.")
+        expect(lines.nth(7)).to_contain_text(re.compile(r"Hello.*Stopped after [\d.]+ m?s$"))
+        expect(lines.nth(7)).not_to_contain_text("The end.")
+    button(tab, "Start talking").click()
+    expect(status).to_contain_text("cannot be reached")
+    expect(lines).to_have_count(8)
+    assert asks_before_leaving(tab)
     expect(tab.locator(".conversation .failed, .conversation span b")).to_have_count(0)
     tab.set_viewport_size({"width": 320, "height": 900})
     assert tab.evaluate("document.documentElement.scrollWidth") <= 320
+    picture(tab, "talk-320")
 
 
 def test_without_an_llm_the_card_and_the_failed_answer_say_how_to_add_one(page, spoken):
@@ -87,3 +118,24 @@ def test_without_an_llm_the_card_and_the_failed_answer_say_how_to_add_one(page, 
     start(page, spoken)
     expect(page.locator(".conversation .failed")).to_contain_text("--chat")
     expect(page.locator("#talk .status")).to_have_text("Listening…")
+    button(page, "Stop talking").click()
+    button(page, "Start talking").click()
+    expect(page.locator(".conversation li")).to_contain_text(["lazy dog", "--chat", "A new conv"])
+
+
+def test_the_card_follows_the_turn_model_and_names_a_revoked_key(tab):
+    with rigged(BlockingRecognizer(), api_keys=["old"]) as rig:
+        open_console(tab, rig.url, "old")
+        tab.locator("[name=detection]").select_option(label="at a longer silence")
+        expect(tab.locator(".turn-hint")).to_be_visible()
+        rig.core.catalog.add(ModelTask.TURNS, "judge", [], BlockingRecognizer())
+        expect(tab.locator("[name=detection] :checked")).to_have_text("with its sentence")
+        expect(tab.locator(".turn-hint")).to_be_hidden()
+
+        tab.locator("[name=detection]").select_option("server_vad")
+        button(tab, "Start talking").click()
+        expect(tab.locator("#talk .status")).to_have_text("Listening…")
+        rig.settings["api_keys"] = []
+        rig.http.post("/v1/reload").raise_for_status()
+        expect(tab.locator("#talk .status")).to_contain_text("key has been revoked")
+        expect(tab.locator("#key")).to_be_visible()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -15,12 +16,16 @@ SPEECH_MODELS = only(stt="openai/whisper-base", tts=REPOSITORY)
 
 
 def type_into(field, text):
-    """Replace a field's text, key by key. A long text is inserted whole, as by pasting it."""
+    """Replace a field's text, key by key. A long text is pasted."""
     keyboard = field.page.keyboard
     field.click()
     keyboard.press("Control+A")
     keyboard.press("Delete")
-    (keyboard.type if len(text) < 200 else keyboard.insert_text)(text)
+    if len(text) < 200:
+        keyboard.type(text)
+    else:
+        field.page.evaluate("text => navigator.clipboard.writeText(text)", text)
+        keyboard.press("Control+V")
     expect(field).to_have_value(text)
 
 
@@ -81,7 +86,10 @@ def listed(page, name):
 
 
 def choose(page, content, name="fox.wav"):
-    file = {"name": name, "mimeType": "audio/wav", "buffer": content}
+    """Playwright is slow to pass large contents to the browser, so the file goes by disk."""
+    folder = tempfile.TemporaryDirectory()
+    page.once("close", lambda _: folder.cleanup())
+    (file := Path(folder.name, name)).write_bytes(content)
     page.locator("[name=file]").set_input_files(file)
 
 

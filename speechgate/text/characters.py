@@ -5,11 +5,12 @@ from functools import cache
 
 import regex
 
-# Control characters can end a C string or act as commands to the phonemizer. Invisible characters
-# break up the words that they are in.
-_CONTROL = regex.compile("[\x00-\x09\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+# Control characters can end a C string or act as commands to the phonemizer, and half a surrogate
+# pair cannot be encoded. Invisible characters break up the words that they are in.
+_CONTROL = regex.compile("[\x00-\x09\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 _INVISIBLE = regex.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-_SHOWN_SOFT_HYPHEN = regex.compile("\xad(?= ?[\r\n])")
+_SHOWN_SOFT_HYPHEN = regex.compile(r"\xad(?!\S)")
+"""A soft hyphen is printed where its word is broken at the end of a line."""
 _LINE_END = regex.compile("\r\n?|[\u2028\u2029]")
 
 # NFKC on the whole text would turn 10² into 102 and 1½ into eleven halves, split Thai and Lao

@@ -131,8 +131,8 @@ def _unwrapped(lines: Sequence[str]) -> str:
 
 
 def _row(line: str) -> str:
-    cells = (cell.strip().rstrip("\ufe0f") for cell in _CELL_EDGE.split(line))
-    return ", ".join(_CHECK_MARKS.get(cell) or _inline(cell) for cell in cells if cell)
+    cells = (cell.strip() for cell in _CELL_EDGE.split(line))
+    return ", ".join(_CHECK_MARKS.get(c.rstrip("\ufe0f")) or _inline(c) for c in cells if c)
 
 
 def _inline(text: str) -> str:

@@ -31,9 +31,11 @@ class Replacements:
         self._beginnings = {name[:end] for name in self._names for end in range(1, len(name))}
 
     def correct(self, text: str) -> str:
-        for start, end, replacement in reversed([*self._matches(text)]):
-            text = f"{text[:start]}{replacement}{text[end:]}"
-        return text
+        parts, at = [], 0
+        for start, end, replacement in self._matches(text):
+            parts.append(f"{text[at:start]}{replacement}")
+            at = end
+        return "".join(parts) + text[at:]
 
     def correct_words(self, words: Sequence[Word]) -> list[Word]:
         """A name keeps its time, and so does each of its words if their number stays the same."""
@@ -81,7 +83,8 @@ class Replacements:
 
 
 def _key(term: str) -> str:
-    return unicodedata.normalize("NFKC", term).casefold().replace("’", "'")
+    """Only a term's start counts, because normalizing a pile of marks takes quadratic time."""
+    return unicodedata.normalize("NFKC", term[:200]).casefold().replace("’", "'")
 
 
 def _respelt(old: Sequence[Word], texts: Sequence[str]) -> list[Word]:

@@ -13,6 +13,8 @@ _STOP_WAIT_SECONDS = 0.25
 _FIRST_STOP_WAIT_SECONDS = 0.025
 """The wait is shorter for the first sentence, because the listener has no audio to play yet."""
 _PEEK_SECONDS = 0.3
+_MAX_SEARCH = 2000
+"""The characters that are searched for each release. The text may be far ahead of the speech."""
 _CLAUSE_END = re.compile(r"(?<=[^\W\d])[,;:](?=\s)|[，；：،؛]")
 """A comma after a digit is left alone, as it may be part of a date or a number."""
 
@@ -71,7 +73,7 @@ class TextStream:
 
     def _ready(self) -> int:
         """How many characters can be released now."""
-        return len(self._text) if self._closed else finished(self._text)
+        return len(self._text) if self._closed else finished(self._text[:_MAX_SEARCH])
 
     def _may_be_ready(self) -> bool:
         """Whether all of the text should be released if no more comes soon."""
@@ -85,7 +87,7 @@ class ClauseStream(TextStream):
 
     def _ready(self) -> int:
         if ready := super()._ready():
-            return min(ready, len(first_sentence(self._text)))
+            return min(ready, len(first_sentence(self._text[: 2 * _MAX_SEARCH])))
         return self._first_clause(self._text)
 
     def _may_be_ready(self) -> bool:

@@ -19,9 +19,9 @@ _LONG_WORD = regex.compile(
 )
 """Where to break a word, as eSpeak drops the end of a long one. It takes `a.b.c.` for one word."""
 _NOISES = {
-    "sh+": "ʃˈʃʃ",
+    "sh+": "ʃʃʃ",
     "m+-?hm+": "əmhˈʌm",
-    "hm+": "hˈʌmm",
+    "hm+": "həm",
     "(?-i:Mm)m*|mmm+": "ˈʌmm",
     "hmph": "hˈʌmf",
     "brr+": "bˈɜːɹ",

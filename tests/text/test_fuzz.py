@@ -79,10 +79,13 @@ def calls_in_each_step(text):
     return counts
 
 
-@pytest.mark.parametrize("unit", ["[", "[a](", "*a", "<think>", "a <!--", "<b>", "a\n\n", "&lt;"])
+UNITS = ["[" * 99 + "]", "[a](", "*a", "<think>", "a <!--", "<b>", "a\n\n", "&lt;"]
+
+
+@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit[:8])
 def test_longer_text_takes_more_steps_and_no_longer_ones(unit, monkeypatch):
     monkeypatch.setattr(frontend, "_STEP_SECONDS", -1)
-    short, long = (calls_in_each_step(unit * (size // len(unit)) + "]") for size in (3900, 11_900))
+    short, long = (calls_in_each_step(unit * (size // len(unit))) for size in (3900, 11_900))
     assert sum(long) < 3.5 * sum(short)
     assert max(long) < 1.5 * max(short)
 

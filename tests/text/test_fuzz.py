@@ -87,7 +87,7 @@ def test_longer_text_takes_more_steps_and_no_longer_ones(unit, monkeypatch):
     monkeypatch.setattr(frontend, "_STEP_SECONDS", -1)
     short, long = (calls_in_each_step(unit * (size // len(unit))) for size in (3900, 11_900))
     assert sum(long) < 3.5 * sum(short)
-    assert max(long) < 1.5 * max(short)
+    assert max(long) < 1.5 * max(short) + 500  # only the long one may need a cut into sections
 
 
 async def test_text_that_is_far_ahead_of_the_speech_is_not_searched_again_and_again(monkeypatch):

@@ -28,7 +28,7 @@ def test_the_end_of_a_very_long_word_is_said():
 
 def test_text_that_crashes_espeak_is_read_in_halves(monkeypatch, caplog):
     monkeypatch.setattr(phonemes, "_LONG_WORD", regex.compile("(?!)"))
-    said = "".join(ENGLISH(f"Hello {'a.' * 120} world", KNOWN))
+    said = "".join(ENGLISH(f"Hello {'é.' * 120} world", KNOWN))
     assert "crashed" in caplog.text
     assert (said[:6], said[-6:]) == ("həlˈoʊ", "wˈɜːld")
 

@@ -193,12 +193,15 @@ def scores(data: Datasets, encode: Embed, corpus: np.ndarray) -> str:
 def quality(data: Datasets) -> None:
     model = SentenceTransformer(EMBEDDER, device="cpu")
     reference = model.encode(data.abstracts)
+    fits = [len(ids) <= model.max_seq_length for ids in model.tokenizer(data.abstracts).input_ids]
     print(f"sentence-transformers: {scores(data, model.encode, reference)}")
     with serve(*only(embedding=EMBEDDER)) as server, int8_server() as int8:
         for name, each in (("gateway", server), ("int8", int8)):
             corpus = embed(each.http, data.abstracts)
-            cosines = (embed(each.http, data.abstracts, truncate=True) * reference).sum(axis=1)
-            closeness = f"truncated, cosine mean {cosines.mean():.6f}, min {cosines.min():.6f}"
+            cosines = (corpus * reference).sum(axis=1)[fits]
+            closeness = (
+                f"within the window, cosine mean {cosines.mean():.6f}, min {cosines.min():.6f}"
+            )
             print(f"{name}: {scores(data, partial(embed, each.http), corpus)}, {closeness}")
 
 

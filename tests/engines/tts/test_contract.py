@@ -123,7 +123,8 @@ def test_its_voices_are_listed_and_openais_names_work(engine):
 
 def test_a_language_is_used_or_refused(engine):
     assert error_of(engine.post("Hi.", language="th"), 400)["param"] == "language"
-    assert error_of(engine.post("Hi สวัสดี."), 400)["param"] == "input"
+    assert engine.post("Hi สวัสดี.").status_code == 200  # a voice that is named reads anything
+    assert error_of(engine.post("Hi สวัสดี.", voice="alloy"), 400)["param"] == "input"
     if engine.name in ("kokoro", "coqui"):
         assert not alike(engine.say("Six chats.", language="fr"), engine.say("Six chats."))
     if engine.name == "kokoro":

@@ -20,10 +20,12 @@ from speechgate.audio.tracks import TrackChoice
 _BLOCK_SECONDS, _JOINED_SAMPLES = 5, 2**16
 _MIN_GAP_SECONDS = 0.1
 """A smaller jump in timestamps is a rounding error, not missing audio."""
-_MAX_RATE = 3_000_000
-"""High enough for DSD audio. The resampler's filter grows with the sample rate, so a damaged header
-could otherwise cost gigabytes.
+_MIN_RATE, _MAX_RATE = 1000, 3_000_000
+"""High enough for DSD audio. The resampler's output grows as the rate falls, and its filter as the
+rate rises, so a damaged header could otherwise cost gigabytes.
 """
+_MAX_SAMPLE = 2.0**31
+"""Some float files are scaled like integers. A larger sample is damage, and would overflow sums."""
 _MAX_CHANNELS = 64
 """The most that FFmpeg's resampler takes."""
 _MAX_PARTS_PER_SECOND = 100
@@ -141,8 +143,9 @@ def _fill_gaps(frames: Iterator[av.AudioFrame], expected: float) -> Iterator[av.
         gap = 0.0 if frame.time is None else frame.time - expected
         if _MIN_GAP_SECONDS < gap < MAX_GAP_SECONDS:
             missing = round(gap * frame.rate)
-            for done in range(0, missing, frame.rate):
-                yield _silence(frame, min(frame.rate, missing - done))
+            size = min(frame.rate, _JOINED_SAMPLES)
+            for done in range(0, missing, size):
+                yield _silence(frame, min(size, missing - done))
         expected += (gap if abs(gap) > _MIN_GAP_SECONDS else 0) + frame.samples / frame.rate
         yield frame
 
@@ -175,7 +178,7 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
     for frame in chain(frames, [None]):
         if frame:
             frame.pts = None
-            if frame.samples > 60 * frame.rate:  # would swell to gigabytes at 16 kHz
+            if frame.rate < max(_MIN_RATE, frame.samples / 60):
                 raise AudioError(f"has a sample rate of {frame.rate} Hz, too low to hold speech.")
             if frame.rate > _MAX_RATE:
                 raise AudioError(f"is damaged: it claims a sample rate of {frame.rate:,} Hz.")
@@ -187,5 +190,5 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Floats]:
             # PyAV's own list of planes reads past its end if there are eight or more.
             planes: Any = (AudioPlane(block, at) for at in range(block.layout.nb_channels))
             samples = np.stack([np.frombuffer(p, np.float32, block.samples) for p in planes]).T
-            finite = np.isfinite(samples).all()
-            yield samples if finite else np.nan_to_num(samples, posinf=0, neginf=0)
+            valid = np.abs(samples) <= _MAX_SAMPLE
+            yield samples if valid.all() else np.where(valid, samples, 0)

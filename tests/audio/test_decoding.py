@@ -184,9 +184,10 @@ def test_a_track_that_starts_after_the_picture_keeps_its_place():
     assert np.flatnonzero(np.abs(samples) > 0.1)[0] / 16_000 == pytest.approx(4.9, abs=0.01)
 
 
-def test_a_sample_rate_that_would_cost_gigabytes_is_refused():
+@pytest.mark.parametrize(("count", "rate"), [(1, 1_577_074_304), (64, 7)])
+def test_a_sample_rate_that_would_cost_gigabytes_is_refused(count, rate):
     with pytest.raises(AudioError, match="sample rate"):
-        decoded(wav(TONE, 1_577_074_304))
+        decoded(wav(np.outer(TONE[:400], [1] * count), rate))
 
 
 def test_joined_files_may_change_rate():

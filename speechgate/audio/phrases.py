@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
-from speechgate.audio.offset import centred
 from speechgate.audio.vad import FRAME, VoiceDetector
-from speechgate.audio.windows import WEAK_SPEECH_RATIO, Chunking, Window, frames, gain
+from speechgate.audio.windows import WEAK_SPEECH_RATIO, Chunking, Window, frames
 
 _LEAD_FRAMES = frames(0.5)
 """The model is given at least this much audio from before the speech starts."""
@@ -24,7 +23,6 @@ _LONG_PHRASE_FRAMES = frames(20)
 _SHORT_PAUSE_FRAMES = frames(0.16)
 _MAX_PHRASE_FRAMES = frames(28)
 """A phrase of this length is cut at the quietest frame of its last two seconds."""
-_PEAK_DECAY = 0.5 ** (1 / frames(5))
 
 
 class SpeechStart(NamedTuple):
@@ -48,7 +46,7 @@ class Endpointer:
         self.stops_at_pauses = False
         """`feed` returns at each `Pause`, for `wait_out` to be called. The next call goes on."""
         self._patience: int | None = None
-        self._detect, self._peak = VoiceDetector(), 0.0
+        self._detect = VoiceDetector()
         self._samples: Floats = np.zeros(0, np.float32)
         self._speech: Floats = np.zeros(0, np.float32)  # one for each whole frame of _samples
         self._first_frame = 0
@@ -72,9 +70,9 @@ class Endpointer:
 
     def feed(self, samples: Floats) -> list[SpeechStart | Pause | Phrase]:
         self._samples = np.concatenate([self._samples, samples])
-        if count := len(self._samples) // FRAME - len(self._speech):
-            levelled = [self._apply_gain(each) for each in np.split(self._unscored(count), count)]
-            self._speech = np.concatenate([self._speech, self._detect(np.concatenate(levelled))])
+        unscored = self._samples[len(self._speech) * FRAME : len(self._samples) // FRAME * FRAME]
+        if len(unscored):
+            self._speech = np.concatenate([self._speech, self._detect(unscored)])
         return list(self._events())
 
     def wait_out(self, seconds: float) -> None:
@@ -88,19 +86,6 @@ class Endpointer:
         # Reset the detector, or its memory of the speech that was cut off would start a new phrase.
         self._detect, self._samples = VoiceDetector(), np.zeros_like(self._samples)
         return window
-
-    def _unscored(self, count: int) -> Floats:
-        """The next `count` frames, without any offset that they and the frames before them show."""
-        first = len(self._speech)
-        recent = self._samples[max(0, first - _LEAD_FRAMES) * FRAME : (first + count) * FRAME]
-        if (levelled := centred(recent)) is not recent:
-            # The offset counted as a peak until it was recognized, and would keep the gain low.
-            self._peak = min(self._peak, float(np.abs(levelled).max()))
-        return levelled[-count * FRAME :]
-
-    def _apply_gain(self, frame: Floats) -> Floats:
-        self._peak = max(float(np.abs(frame).max()), self._peak * _PEAK_DECAY)
-        return frame * gain(self._peak)
 
     def _events(self) -> Iterator[SpeechStart | Pause | Phrase]:
         rules = self.rules

@@ -12,6 +12,7 @@ import onnxruntime  # noqa: F401
 from speechgate.audio import SPEECH_RATE, AudioError, Floats, channels
 from speechgate.audio.decode import decode, decode_mono
 from speechgate.audio.demux import scan_duration
+from speechgate.audio.echo import without_echo
 from speechgate.audio.recording import Recording, check_length, in_worker
 from speechgate.audio.tracks import TrackChoice
 from speechgate.audio.windows import Chunking, Window, Windower
@@ -87,7 +88,9 @@ def _steps(
     longest_window: float,
 ) -> Iterator[_Progress]:
     source = file, raw, choice
-    blocks = _separated(decode(*source)) if by_channel else ([b] for b in decode_mono(*source))
+    blocks: Iterator[list[Floats]] = ([block] for block in decode_mono(*source))
+    if by_channel:
+        blocks = (list(block.T) for block in without_echo(_separated(decode(*source))))
     scan, samples, began = scan_duration(*source), 0, 0
     windowers: list[Windower] = []
 
@@ -117,8 +120,8 @@ def _steps(
     yield _Progress(windows, samples / SPEECH_RATE, math.inf, choice)
 
 
-def _separated(blocks: Iterator[Floats]) -> Iterator[list[Floats]]:
-    """Each channel, or silence for one that only repeats another."""
+def _separated(blocks: Iterator[Floats]) -> Iterator[Floats]:
+    """The blocks, with silence for a channel that only repeats another."""
     count, copied, distinct = 0, False, False
     for block in blocks:
         if block.shape[1] == 1:
@@ -129,6 +132,6 @@ def _separated(blocks: Iterator[Floats]) -> Iterator[list[Floats]]:
         if loudness.max() > 1e-3:
             same = repeats.sum() == count - 1 and loudness.min() > loudness.max() / 2
             copied, distinct = copied or same, distinct or not same
-        yield list((block * ~repeats).T)
+        yield block * ~repeats
     if copied and not distinct:
         raise AudioError(f"has the same sound on every channel, so it {_MONO}")

@@ -5,7 +5,7 @@ import numpy as np
 
 from speechgate.audio import Floats, channels
 from speechgate.audio.vad import FRAME, VoiceDetector
-from speechgate.audio.windows import amplified, frames
+from speechgate.audio.windows import frames
 
 _BACKGROUND = 0.05
 """How loud the other channels may be beside dialogue in the centre: 26 dB quieter."""
@@ -54,5 +54,5 @@ class SurroundMix:
 
 
 def _speech_frames(samples: Floats) -> int:
-    speech = VoiceDetector()(np.pad(amplified(samples), (0, -len(samples) % FRAME)))
+    speech = VoiceDetector()(np.pad(samples, (0, -len(samples) % FRAME)))
     return int((speech >= 0.5).sum())

@@ -1,7 +1,7 @@
 """Cuts a stream at its pauses into windows of speech, and buffers only about one window."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeVar
 
@@ -21,6 +21,10 @@ def frames(seconds: float) -> int:
 _TARGET_PEAK, _MAX_GAIN = 0.1, 100.0
 _STRETCH_PAUSE, _STRETCH_SPEECH = 0.25, 1.5
 """In seconds: the shortest pause between two stretches, and the least speech in one."""
+_DOUBTFUL_PROBABILITY, _EXTRA_MARGIN = 0.7, 1.0
+"""Speech with a lower mean probability is in noise, where the detector misses whole words. So it
+gets these seconds of margin more.
+"""
 WEAK_SPEECH_RATIO = 0.6
 """Next to clear speech, a frame counts as speech at this fraction of the threshold, because words
 that the detector misses are never transcribed.
@@ -59,6 +63,17 @@ class Window:
         """The voice detector's mean probability, from the first likely speech to the last."""
         likely = np.flatnonzero(self.speech >= self.speech.max() / 3)
         return float(self.speech[likely[0] : likely[-1] + 1].mean())
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it holds under a second of speech."""
+        return bool(self.speech.sum() < frames(1))
+
+    @property
+    def may_be_music(self) -> bool:
+        """Whether the voice detector is in doubt. Music fools it most in a moment's sound."""
+        is_weak_moment = self.is_brief and self.speech.max() < 0.9
+        return self.speech_probability < (0.7 if is_weak_moment else 0.5)
 
     def frame_at(self, time: float) -> int:
         """The frame that starts nearest to a time in the recording."""
@@ -126,6 +141,7 @@ class Windower:
         self._threshold, self._channel = chunking.threshold, channel
         self._weak_threshold = WEAK_SPEECH_RATIO * chunking.threshold
         self._margin = frames(min(chunking.margin, 5))
+        self._wide_margin = self._margin + frames(_EXTRA_MARGIN)
         self._pause = max(2, frames(min(chunking.pause, 10)))
         self._detect = VoiceDetector()
         self._samples: Floats = np.zeros(0, np.float32)
@@ -143,24 +159,34 @@ class Windower:
         if last:
             unscored = np.pad(unscored, (0, -len(unscored) % FRAME))
         if whole := len(unscored) // FRAME * FRAME:
-            self._speech = np.concatenate([self._speech, self._detect(amplified(unscored[:whole]))])
+            self._speech = np.concatenate([self._speech, self._detect(unscored[:whole])])
         while self._skip_silence() and (end := self._window_end(last)):
-            speech = self._speech[:end]
-            if speech.max() >= self._threshold:
-                samples = amplified(self._samples[: end * FRAME])
-                yield Window(self.position, samples, speech, self._channel)
+            if self._speech[:end].max() >= self._threshold:
+                buffered = Window(self.position, self._samples, self._speech, self._channel)
+                window = self._trimmed(buffered.part(0, end))
+                yield replace(window, samples=amplified(window.samples))
             self._drop(end)
+
+    def _trimmed(self, window: Window) -> Window:
+        """Narrow the window's margins, unless its speech is in noise."""
+        spoken = np.flatnonzero(window.speech >= self._weak_threshold)
+        if not window.is_brief and window.speech[spoken].mean() < _DOUBTFUL_PROBABILITY:
+            return window
+        return window.part(
+            max(0, int(spoken[0]) - self._margin), int(spoken[-1]) + 1 + self._margin
+        )
 
     def _skip_silence(self) -> bool:
         """Drop what comes before the next speech, and say whether there is any."""
         spoken = np.flatnonzero(self._speech >= self._weak_threshold)
-        self._drop(max(0, (int(spoken[0]) if len(spoken) else len(self._speech)) - self._margin))
+        first = int(spoken[0]) if len(spoken) else len(self._speech)
+        self._drop(max(0, first - self._wide_margin))
         return len(spoken) > 0
 
     def _window_end(self, last: bool) -> int | None:
         known, longest = len(self._speech), self._longest
         spoken = np.flatnonzero(self._speech >= self._weak_threshold)
-        tail = min(self._margin, self._pause // 2)
+        tail = min(self._wide_margin, self._pause // 2)
         pauses = np.diff(spoken, append=known + (self._pause if last else 0))
         ends = spoken[pauses >= self._pause] + 1
         if len(ends) and ends[0] <= longest:
@@ -180,9 +206,5 @@ class Windower:
 def amplified(samples: Floats) -> Floats:
     """A copy that suits the models: no offset, quiet audio raised, and peaks over 1 lowered."""
     samples = centred(samples)
-    return samples * gain(float(np.abs(samples).max()))
-
-
-def gain(peak: float) -> np.float32:
-    peak = max(peak, _TARGET_PEAK / _MAX_GAIN)
-    return np.float32(min(max(peak, _TARGET_PEAK), 1) / peak)
+    peak = max(float(np.abs(samples).max()), _TARGET_PEAK / _MAX_GAIN)
+    return samples * np.float32(min(max(peak, _TARGET_PEAK), 1) / peak)

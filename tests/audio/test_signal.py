@@ -169,6 +169,7 @@ def test_the_rebuilt_voice_detector_gives_the_published_graphs_probabilities(spo
     state = np.zeros((1, 1, 128), np.float32)
     expected, *_ = get_vad_model().session.run(None, {"input": rows, "h": state, "c": state})
     detect = VoiceDetector()
+    detect._level = lambda spectra: np.zeros((2, len(spectra)), bool)
     found = [detect(block) for block in np.split(samples, [FRAME, 40 * FRAME])]
     assert np.concatenate(found) == pytest.approx(expected, abs=1e-4)
     assert expected.min() < 0.1 < 0.9 < expected.max()

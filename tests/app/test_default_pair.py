@@ -14,6 +14,7 @@ from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.engines.runtime.memory import available_bytes
 from speechgate.engines.stt.parakeet import files
 from tests.support.helpers import SENTENCE, manifest, stock_speech, wer
+from tests.support.live import COMPLETED, pcm, session, update
 from tests.support.parakeet import write_checkpoint
 from tests.support.server import only, serve
 
@@ -132,6 +133,51 @@ def test_the_default_hears_real_speech_on_its_fastest_path(data, pair):
     heard = [transcribed(pair, row["path"].read_bytes())[0]["text"] for row in rows]
     assert wer(" ".join(row["text"] for row in rows), " ".join(heard)) < 0.08
     assert f"{PARAKEET} on cpu in int8" in pair.log
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        (
+            "quiet_phone_side",
+            "alone. That boy hears too much of what is talked about here. The old",
+        ),
+        ("rumble_drops_speech", "The two doctors therefore entered the room alone."),
+        ("greek_final_sigma", "για τις προτάσεις της επιτροπής"),
+        ("c_plus_plus", "my code in C++."),
+    ],
+)
+def test_no_speech_is_lost(data, pair, name, said):
+    reply, _ = transcribed(pair, (data / f"reports/{name}.flac").read_bytes())
+    assert said.lower() in reply["text"].lower()
+
+
+def test_keywords_with_signs_are_honoured(pair):
+    audio = stock_speech("I wrote C sharp at AT&T for ten years.")
+    reply, _ = transcribed(pair, audio, **{"keywords[]": ["C++", "C#", "AT&T"]})
+    assert "C# at AT&T for" in reply["text"]
+
+
+def test_an_echo_on_the_other_channel_is_not_written_again(data, pair):
+    audio = (data / "reports/call_echo_twice.flac").read_bytes()
+    reply, _ = transcribed(pair, audio, response_format="diarized_json")
+    found = [(each["speaker"], each["text"].split()[-1][:5]) for each in reply["segments"]]
+    assert found == [("A", "alone"), ("B", "river")]
+
+
+def test_a_moment_of_music_gives_no_words_live_or_as_a_file(data, pair):
+    audio = (data / "reports/live_music_words.flac").read_bytes()
+    assert transcribed(pair, audio)[0]["text"] == ""
+    with session(pair.url) as live:
+        live.send(update(turn_detection=None))
+        live.say(pcm(audio))
+        live.send("input_audio_buffer.commit")
+        assert live.until(COMPLETED)["transcript"] == ""
+        live.send(update(turn_detection={"type": "server_vad"}))
+        live.say(pcm(audio, 1) + pcm(stock_speech(SENTENCE), 1))
+        while not (text := live.until(COMPLETED)["transcript"]):
+            pass
+    assert wer(SENTENCE, text) < 0.25
 
 
 @pytest.mark.slow

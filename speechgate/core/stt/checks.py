@@ -63,12 +63,15 @@ class Excerpt:
         """The candidates that the text shows well enough to need no listening.
 
         No other language is close to English, so its text needs only to be confident. So does a
-        short stretch that fits a language already heard. Any other text has to be nearly certain.
+        Greek one, and a short stretch that fits a language already heard. Any other text has to be
+        nearly certain.
         """
         if not self.is_confident or self._is_faulty:
             return {}
         trusted, language = {"en", *heard}, self.written.language
-        if self._part.seconds >= SHORT_SECONDS and language != "en" and self._reads_clearly:
+        if language == "el" and self._reads_clearly:
+            trusted.add(language)
+        elif self._part.seconds >= SHORT_SECONDS and language != "en" and self._reads_clearly:
             if self._logprob < _CERTAIN_LOGPROB or language in _HAS_TWINS - trusted:
                 return {}
             trusted.add(language)
@@ -93,7 +96,7 @@ class Excerpt:
         if self.is_confident:
             return self.is_plainly_in(allowed) or not self._contradicts(language)
         # Music can fool the voice detector, and this model cannot say that nobody speaks.
-        return self._part.speech_probability > 1 / 2 and not self._contradicts(language)
+        return not (self._part.may_be_music or self._contradicts(language))
 
     def is_plainly_in(self, languages: Collection[str]) -> bool:
         return self.is_confident and self._reads_clearly and self.written.language in languages

@@ -8,17 +8,22 @@ changes, or calls for the other model, those stretches are read again.
 import asyncio
 import math
 import time
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from speechgate.audio.windows import Window
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.stt import checks
+from speechgate.core.stt.greek import may_lack_sigmas, with_final_sigmas
 from speechgate.core.stt.language_tracker import DETECTION_SECONDS, Earlier, LanguageTracker
 from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
+from speechgate.core.stt.spelling import UNKNOWN, filled_in, without_unknowns
+from speechgate.text.words import join
 
 _Model = LoadedModel[Recognizer]
 
@@ -52,6 +57,10 @@ class Router:
         return self._model_for(self.known.intersection(candidates) or candidates)
 
     async def recognize(self, window: Window, earlier: Earlier = None) -> list[Hypothesis]:
+        found = await self._routed(window, earlier)
+        return self._known_text([await self._completed(window, each) for each in found])
+
+    async def _routed(self, window: Window, earlier: Earlier) -> list[Hypothesis]:
         candidates = self._options.languages
         if self._options.rough:
             return await self._run(self.reader, window)
@@ -81,7 +90,7 @@ class Router:
             return await self.recognize(window)
         # Where the audio stops in mid-speech, Parakeet invents an ending or writes nothing at all.
         found = await self._run(self.reader, window.with_quiet_end())
-        return [each for each in found if checks.opens_well(each)]
+        return self._known_text(filter(checks.opens_well, found))
 
     def promote(self) -> None:
         """Make a draft urgent, because it has turned out to be the final result."""
@@ -144,14 +153,47 @@ class Router:
 
         for run, sound in window.joined(window.stretches(), is_sound):
             excerpt = reading.excerpt(run)
-            if self._fallback and not sound:
-                results += (found := await self._run(self._fallback, run, language))
-                if found or not (excerpt and excerpt.is_confident):
+            # A moment of music can get a confident "Yeah", so the fallback has to hear speech too.
+            may_be_invented = run.is_brief and run.may_be_music
+            if self._fallback and (may_be_invented or not sound):
+                found = await self._run(self._fallback, run, language)
+                if found and not sound:
+                    results += found
+                    continue
+                if not found and (may_be_invented or not (excerpt and excerpt.is_confident)):
                     continue
             if excerpt:
                 written, is_plain = excerpt.written, excerpt.is_plainly_in(allowed)
                 results.append(written if is_plain else replace(written, language=language))
         return results
+
+    async def _completed(self, window: Window, written: Hypothesis) -> Hypothesis:
+        """Ask the fallback for the characters that the first model could not write."""
+        fallback = self._fallback
+        if not fallback or written.model == fallback.name or self._options.rough:
+            return written
+
+        async def heard(part: Window, language: str) -> str:
+            if language not in fallback.engine.languages:
+                return ""
+            return " ".join(each.text for each in await self._run(fallback, part, language))
+
+        window, words = window.between(written.start, written.end), []
+        if may_lack_sigmas(written.text):
+            other = await heard(window, "el")
+            words = with_final_sigmas(filled_in(written.words, other), other)
+        elif UNKNOWN in written.text:
+            stretches = window.stretches()
+            starts = [each.start for each in stretches[1:]]
+            for at, run in groupby(written.words, lambda word: bisect_right(starts, word.start)):
+                if UNKNOWN in join(own := [*run]):
+                    own = filled_in(own, await heard(stretches[at], written.language))
+                words += own
+        return replace(written, text=join(words), words=words) if words else written
+
+    def _known_text(self, found: Iterable[Hypothesis]) -> list[Hypothesis]:
+        keywords = () if self._fallback else self._options.keywords  # a fallback has had them
+        return [one for each in found for one in without_unknowns(each, keywords)]
 
     def _model_for(self, languages: Iterable[str]) -> _Model:
         suits = any(code in self._model.engine.languages for code in languages)

@@ -36,6 +36,7 @@ class Said:
     text: str = ""
     logprob: float = -0.005
     seconds: float = 4
+    speech: float = 1
     start: float = field(init=False)
 
 
@@ -82,6 +83,8 @@ class Whisper(Scripted):
     languages, translates = ALL, True
 
     def read(self, clip, script):
+        if not any(each.sound for each in script):
+            return []
         heard = {c: sum(s.sound.get(c, 1e-4) for s in script) for c in clip.options.languages}
         heard = {code: each / sum(heard.values()) for code, each in heard.items()}
         times = clip.window.start, clip.window.end
@@ -96,7 +99,8 @@ class Rig:
             first, speech = at, []
             for said in script:
                 said.start = (first + len(speech) + frames(0.25)) * FRAME / 16_000
-                speech += [0] * frames(0.25) + [1] * frames(said.seconds) + [0] * frames(0.25)
+                speech += [0] * frames(0.25) + [said.speech] * frames(said.seconds)
+                speech += [0] * frames(0.25)
             at += len(speech)
             samples = np.zeros(len(speech) * FRAME, np.float32)
             self.windows.append(Window(first * FRAME / 16_000, samples, np.float32(speech)))
@@ -184,3 +188,9 @@ async def test_the_record_names_the_model_that_wrote_the_most_and_shares_out_the
     rig.record.audio_seconds = 30
     assert rig.record.model == "whisper"
     assert rig.record.summary()["models"] == pytest.approx({"parakeet": 10, "whisper": 20})
+
+
+@pytest.mark.parametrize(("sound", "expected"), [({}, ""), ({"en": 1}, "parakeet:en")])
+async def test_a_confident_word_in_what_may_be_music_needs_whisper_to_hear_speech(sound, expected):
+    rig = Rig([Said(sound, "Yeah.", seconds=0.5, speech=0.6)])
+    assert await rig.run(languages=("en",)) == expected

@@ -13,6 +13,7 @@ from speechgate.audio.windows import blank_window
 from speechgate.core.engine import CPU_STEP, STEP_SECONDS, Step
 from speechgate.core.errors import NotFiniteError
 from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
+from speechgate.core.stt.spelling import with_keywords
 from speechgate.engines.runtime.devices import Device, largest_batch
 from speechgate.engines.stt.parakeet import search
 from speechgate.engines.stt.parakeet.config import SUBSAMPLING
@@ -22,7 +23,12 @@ from speechgate.engines.stt.parakeet.files import ParakeetFiles
 from speechgate.engines.stt.parakeet.keywords import Keywords
 from speechgate.engines.stt.parakeet.network import POSITION, Encoding, Network, Scores
 from speechgate.engines.stt.parakeet.onnx_network import OnnxNetwork
-from speechgate.engines.stt.parakeet.vocabulary import Emitted, read_pieces, timed_words
+from speechgate.engines.stt.parakeet.vocabulary import (
+    Emitted,
+    read_pieces,
+    timed_words,
+    with_skipped_signs,
+)
 from speechgate.text.identify import identify_among
 from speechgate.text.languages import language_code
 
@@ -119,12 +125,15 @@ class Parakeet(Recognizer):
 
     def _hypotheses(self, job: ParakeetJob) -> list[Hypothesis]:
         words = timed_words(self._pieces, job.emitted, job.clip.window, job.encoding.hop / HOP)
-        words = without_invented_ending(words, job.clip.window)
+        words = with_skipped_signs(without_invented_ending(words, job.clip.window), job.clip.window)
         if job.clip.options.rough:  # its longer frames reach further into the pauses
             audible = Audible(job.clip.window)
             spans = [audible.trim(word.start, word.end) for word in words]
             words = [replace(w, start=a, end=b) for w, (a, b) in zip(words, spans, strict=True)]
-        return [Hypothesis.from_words(words, job.clip.window, self.languages)] if words else []
+        if not words:
+            return []
+        hypothesis = Hypothesis.from_words(words, job.clip.window, self.languages)
+        return [with_keywords(hypothesis, job.clip.options.keywords)]
 
     def _advance(self, jobs: list[ParakeetJob]) -> list[ParakeetJob]:
         """Run the next part of the encoder, and once that is done some of the search.

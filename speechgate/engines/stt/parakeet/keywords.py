@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from speechgate.core.stt.spelling import UNKNOWN, spoken_forms, with_unknown_signs
+
 _BONUS_PER_LETTER = 2.0
 """In log-probability. More would find more names, and also write them where they were not said."""
 _UNPAID_LETTERS = 3
@@ -25,12 +27,12 @@ class Match(NamedTuple):
 class Keywords:
     def __init__(self, keywords: Iterable[str]) -> None:
         cleaned = [" ".join(unicodedata.normalize("NFC", each).split()) for each in keywords]
+        # The model has no tokens for signs or for a final sigma.
+        spelt = [with_unknown_signs(each).replace("ς", UNKNOWN) for each in cleaned]
+        spelt += [form for each in cleaned for form in spoken_forms(each)]
         # A keyword gets a capital at the start of a sentence.
         self._whole = {
-            f" {first}{each[1:]}"
-            for each in cleaned
-            if each
-            for first in (each[0], each[0].upper())
+            f" {first}{each[1:]}" for each in spelt if each for first in (each[0], each[0].upper())
         }
         self._sorted = sorted(self._whole)
 

@@ -2,14 +2,29 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from speechgate.audio.windows import Window
+import regex
+
+from speechgate.audio.windows import Window, frames
+from speechgate.core.stt.spelling import UNKNOWN
 from speechgate.engines.stt.parakeet.config import FRAME_SECONDS
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.text.words import Token, Word
+
+_LACKING = {
+    "ς": regex.compile(rf"(?<=\p{{Greek}}){UNKNOWN}(?!\w)"),
+    "ΐ": regex.compile(rf"(?<=[αεου]){UNKNOWN}(?=\p{{Greek}})"),
+    "&": regex.compile(rf"(?<=[A-Z]){UNKNOWN}(?=[A-Z])"),
+}
+"""The characters that have no token, and the places where the unknown token stands for each."""
+_LONE_CAPITAL = re.compile(r"( [B-HJ-Z])([.,?!]?)")
+_LETTER_FRAMES = frames(0.55)
+"""A letter's name takes less time to say."""
 
 
 class Emitted(NamedTuple):
@@ -25,6 +40,8 @@ def read_pieces(folder: Path, size: int) -> list[str]:
     pieces = [""] * size
     for piece, token in read_json(folder / "tokenizer.json")["model"]["vocab"].items():
         pieces[token] = "" if re.fullmatch("<.+>", piece) else piece.replace("▁", " ")
+        if piece == "<unk>":
+            pieces[token] = UNKNOWN
     return pieces
 
 
@@ -52,7 +69,7 @@ def timed_words(
         if not voiced and not words:
             opening += run
             continue
-        tokens, opening = opening + run, []
+        tokens, opening = _with_lacking_letters(opening + run), []
         spelt = b"".join([token.text for token in tokens]).decode()
         if voiced:
             end = voiced[-1].frame + max(1, voiced[-1].duration)
@@ -64,6 +81,30 @@ def timed_words(
     return words
 
 
+def with_skipped_signs(words: Sequence[Word], window: Window) -> list[Word]:
+    """Mark a lone capital that is followed by speech with no words. The model may skip a sign
+    without even an unknown token, and so writes "C" for "C plus plus".
+    """
+    marked = [*words]
+    for at, word in enumerate(words):
+        if letter := _LONE_CAPITAL.fullmatch(word.text):
+            end = words[at + 1].start if at + 1 < len(words) else window.end
+            if (window.between(word.start, end).speech >= 0.5).sum() > _LETTER_FRAMES:
+                marked[at] = replace(word, text=f"{letter[1]}{UNKNOWN}{letter[2]}")
+    return marked
+
+
+def _with_lacking_letters(tokens: list[Token]) -> list[Token]:
+    if UNKNOWN.encode() not in (token.text for token in tokens):
+        return tokens
+    pieces = [token.text.decode() for token in tokens]
+    text = "".join(pieces)
+    for letter, place in _LACKING.items():
+        text = place.sub(letter, text)
+    spans = pairwise(accumulate(map(len, pieces), initial=0))
+    return [t._replace(text=text[a:b].encode()) for t, (a, b) in zip(tokens, spans, strict=True)]
+
+
 @cache
 def _spelling(piece: str) -> tuple[bytes, bool]:
-    return piece.encode(), any(map(str.isalnum, piece))
+    return piece.encode(), piece == UNKNOWN or any(map(str.isalnum, piece))

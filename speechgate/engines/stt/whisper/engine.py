@@ -17,6 +17,7 @@ from speechgate.core.stt.recognizer import (
     Recognizer,
     compression_ratio,
 )
+from speechgate.core.stt.spelling import with_keywords
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.whisper.alignment import timed_words
 from speechgate.engines.stt.whisper.continuous import ContinuousRuntime
@@ -170,7 +171,7 @@ class Whisper(Recognizer):
             attempt = job.attempts.popleft()
             match self._judge(attempt, job.generated):
                 case Hypothesis() as hypothesis:
-                    job.hypotheses.append(hypothesis)
+                    job.hypotheses.append(with_keywords(hypothesis, job.options.keywords))
                 case Attempt() as retry:
                     job.attempts.appendleft(retry)
                 case Split(near):

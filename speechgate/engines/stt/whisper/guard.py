@@ -1,5 +1,6 @@
 """Checks a window's transcript, and decides to keep it, retry, split the window, or drop it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from speechgate.engines.stt.whisper.runtime import FULL_WINDOW, Attempt, Generat
 from speechgate.engines.stt.whisper.vocabulary import MAX_OUTPUT, Vocabulary
 
 _TEMPERATURE_STEP = 0.2
+_ONE_WORD_SECONDS = 0.7
+"""A shorter window has no margins: it is a clip of one word, of which Whisper is never sure."""
 _MIN_SPLIT_SECONDS = 8
 """Splitting a shorter window would lose more in context than it could gain."""
 _MAX_TOKEN_SECONDS = 1.25
@@ -34,8 +37,10 @@ def judge(attempt: Attempt, generated: Generated, vocabulary: Vocabulary) -> Ver
     text, low_confidence = vocabulary.text(tokens), generated.avg_logprob < -1
     # Music can fool the voice detector (VAD) or Whisper, but seldom both at once. A lone word also
     # gets a low log-probability, so that counts only if the VAD's probability is very low.
-    vad = window.speech_probability
-    no_speech = (vad < 1 / 2 and generated.no_speech_prob > 0.6) or (vad < 1 / 3 and low_confidence)
+    is_music = window.may_be_music and generated.no_speech_prob > _no_speech_limit(
+        window, generated
+    )
+    no_speech = is_music or (window.speech_probability < 1 / 3 and low_confidence)
     if no_speech or not any(each.isalnum() for each in text):
         return None
     if len(tokens) >= MAX_OUTPUT and window.seconds > _MIN_SPLIT_SECONDS:
@@ -55,6 +60,13 @@ def judge(attempt: Attempt, generated: Generated, vocabulary: Vocabulary) -> Ver
         return min(retry.earlier, key=lambda each: compression_ratio(vocabulary.text(each.tokens)))
     temperature = min(1, round(generated.temperature + _TEMPERATURE_STEP, 2))
     return replace(retry, clip=Clip(window, replace(attempt.clip.options, temperature=temperature)))
+
+
+def _no_speech_limit(window: Window, generated: Generated) -> float:
+    """Words for a passing sound also have to be likelier than no speech."""
+    if window.seconds < _ONE_WORD_SECONDS:
+        return 0.85
+    return min(0.6, math.exp(generated.avg_logprob)) if window.is_brief else 0.6
 
 
 def may_skip(clip: Clip) -> bool:

@@ -16,6 +16,7 @@ from speechgate.core.requests.metrics import Metrics
 from speechgate.core.requests.record import Record
 from speechgate.core.requests.registry import Registry
 from speechgate.core.requests.usage import Totals, Usage
+from speechgate.core.scheduling import host
 from speechgate.core.scheduling.devices import Schedulers
 
 
@@ -53,8 +54,8 @@ class Monitor:
 
     def snapshot(self, scope: str | None) -> dict[str, list[dict[str, Any]]]:
         """The open requests, the last ones to finish, and each model's queue."""
-        running = {task.record for task in self._schedulers.running()}
-        queued = {task.record for task in self._schedulers.waiting()}
+        running = {task.record for task in self._schedulers.running() + host.scheduler().running()}
+        queued = {task.record for task in self._schedulers.waiting() + host.scheduler().waiting()}
 
         def state(record: Record) -> str:
             for name, records in (("running", running), ("queued", queued)):

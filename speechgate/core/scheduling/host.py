@@ -41,11 +41,14 @@ async def run_in_worker(function: Callable[..., T], *args: Any) -> T:
 
 async def run_steps(steps: Steps[T], stage: str = "host", record: Record | None = None) -> T:
     """For long work on objects that cannot leave this process."""
-    loop = asyncio.get_running_loop()
-    scheduler = _schedulers.get(loop) or _schedulers.setdefault(loop, Scheduler(_THREADS))
     result: T
-    [result] = await scheduler.submit(_engine(stage), steps, record or current_record())
+    [result] = await scheduler().submit(_engine(stage), steps, record or current_record())
     return result
+
+
+def scheduler() -> Scheduler:
+    loop = asyncio.get_running_loop()
+    return _schedulers.get(loop) or _schedulers.setdefault(loop, Scheduler(_THREADS))
 
 
 def one_step(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Steps[T]:

@@ -61,14 +61,17 @@ class _Tokens:
         }
         return [range(*ends) for ends in pairwise(sorted({span.start, *cuts, span.stop}))]
 
-    def is_mostly_unknown(self, span: range, unknown_id: int | None) -> bool:
-        """Whether the vocabulary lacks so much of the span that its meaning is lost."""
+    def is_mostly_unknown(self, span: range, unknown_id: int | None, signs: bool = True) -> bool:
+        """Whether the vocabulary lacks so much of the span that its meaning is lost.
+
+        With `signs`, so it is if the span has only unknown signs, such as emoji.
+        """
         if unknown_id not in self._ids:
             return False
         unknown = [at for at in span if self._ids[at] == unknown_id]
         lost = Counter("".join(self._text[slice(*self._chars(at))] for at in unknown))
         read = Counter(self.text(span)) - lost
-        if not any(map(str.isalnum, read)):
+        if signs and not any(map(str.isalnum, read)):
             return bool(unknown)
         # Only letters count, so emoji do not, and nor does a hash that is too long for a word.
         # An English vocabulary has some letters of other scripts but none of their words, so
@@ -76,7 +79,7 @@ class _Tokens:
         missing = sum(
             count for each, count in lost.items() if each.isalpha() and not each.isascii()
         )
-        known = (n if each.isascii() else n / 4 for each, n in read.items() if each.isalpha())
+        known = (n if each.isascii() else n / 10 for each, n in read.items() if each.isalpha())
         return missing > sum(known)
 
     def _break_before(self, token: int, reach: int) -> int:
@@ -141,7 +144,8 @@ class WindowTokenizer:
             wanted -= len(span)
             is_last = section is sections[-1]
             goes_on = bool(wanted and not is_last and not options.truncate)
-            if tokens.is_mostly_unknown(span, self._unknown_id):
+            # A document of only emoji answers no query, and its low score says so.
+            if tokens.is_mostly_unknown(span, self._unknown_id, signs=not query):
                 unknown += 1
             elif span:
                 known += 1

@@ -38,6 +38,12 @@ class _Parser(MultiPartParser):
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         if self._current_part.file is None:
+            if len(self._current_part.data) + end - start > _MAX_FIELD_BYTES:
+                name = self._current_part.field_name[:100]
+                raise InvalidRequestError(
+                    f"The field {quoted(name)} is over the limit of {_MAX_FIELD_BYTES:,} bytes.",
+                    param=name,
+                )
             self._text_bytes += end - start
             self._on_text(self._text_bytes)
         super().on_part_data(data, start, end)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from speechgate.app.serving.protocol import MAX_HEADER_BYTES, MAX_HEADERS, MAX_PIPELINED
-from speechgate.routers.http import reply_file
+from speechgate.routers.http import reply_file, uploads
 from tests.app.serving.test_limits import PART, TRANSCRIBE, UPLOAD
 from tests.support.helpers import error_of, silence, wav
 from tests.support.rig import SPEECH, BlockingRecognizer, open_request, recorded, rigged
@@ -139,6 +139,12 @@ def test_uploads_that_declare_much_and_send_little_leave_room_for_others(rig):
 )
 def test_a_forms_text_has_limits(rig, fields, cause):
     assert cause in error_of(rig.http.post(TRANSCRIBE, files=FILE, data=fields), 413)["message"]
+
+
+def test_a_field_that_is_too_large_is_named(rig, monkeypatch):
+    monkeypatch.setattr(uploads, "_MAX_FIELD_BYTES", 1000)
+    error = error_of(rig.http.post(TRANSCRIBE, files=FILE, data={"prompt": "a" * 1001}), 400)
+    assert (error["param"], "1,000 bytes" in error["message"]) == ("prompt", True)
 
 
 def test_a_form_without_files_is_limited_like_json(rig):

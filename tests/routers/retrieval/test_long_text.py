@@ -121,7 +121,8 @@ def test_the_longest_text_that_openai_takes_is_read_to_its_end(server, client):
         "私は猫が好きです",
         "订单 1234567890 已取消",
         "ราคา iPhone เท่าไหร่ครับ",
-        "🙂",
+        "これは机です。",
+        "犬が好きです",
     ],
 )
 def test_text_that_the_model_cannot_read_is_refused_with_a_model_that_can(server, text):
@@ -133,6 +134,14 @@ def test_text_that_the_model_cannot_read_is_refused_with_a_model_that_can(server
         message = error_of(server.http.post(route, json=body), 400)["message"]
         assert f"'{name}'" in message
         assert fix in message
+
+
+def test_only_emoji_have_no_vector_but_rank_below_an_answer(server):
+    for route, body in ("/v1/embeddings", {"input": "🙂"}), ("/rerank", {"query": "🙂"}):
+        reply = server.http.post(route, json=body | {"texts": [ANSWER]})
+        assert "vocabulary" in error_of(reply, 400)["message"]
+    emoji, answer = rerank(server, ["👍", ANSWER])[0]
+    assert emoji < answer
 
 
 def test_emoji_names_and_hashes_in_english_text_are_no_reason_to_refuse(server, client):

@@ -134,9 +134,11 @@ def _started(module: str, start: Start) -> _Worker:
             worker = _fork_server.fork(module)
         try:
             send(worker.connection, start)
-        except ConnectionError:
+        except OSError:
+            # An idle worker may have been killed, or had its socket closed by the garbage collector
+            # together with its last caller. It is simply passed over.
             worker.connection.close()
-            if not worker.uses:  # one that was killed while it was idle is simply passed over
+            if not worker.uses:
                 raise WorkerCrashedError from None
         else:
             worker.uses += 1

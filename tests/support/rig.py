@@ -47,9 +47,6 @@ class BlockingRecognizer(Recognizer):
     def __init__(self):
         self.gate, self.clips = threading.Event(), []
 
-    def warm_up(self):
-        raise NotImplementedError
-
     def start(self, clip):
         return clip
 

@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import signal
@@ -69,6 +70,14 @@ def test_a_worker_is_used_again_until_it_has_had_its_share(monkeypatch):
     monkeypatch.setattr(pool, "_MAX_USES", 1)
     assert worker_pid() == pid != worker_pid()
     wait_for(lambda: has_ended(pid))
+
+
+def test_a_worker_whose_caller_is_collected_as_garbage_fails_nobody():
+    cycle = [iterate(pids)]
+    cycle += [next(cycle[0]), cycle]
+    del cycle
+    gc.collect()
+    assert worker_pid() != os.getpid()
 
 
 def test_killed_processes_are_replaced_unnoticed():

@@ -15,7 +15,7 @@ TEXTS = [
     "A wing stalls when the air leaves its upper surface.",
     "",
     "  Padded,\ttabbed\nand CAPITAL  ",
-    "Ça va très bien, Grüße! 北京は大きい 🙂 Привет",
+    "Ça va très bien, Grüße! 北京は大きい 🙂 Привет, as a phrase book would have it",
     "A [SEP] and a </s> in the text",
     "Boundary layers thicken along the chord. " * 200,
 ]

@@ -130,6 +130,8 @@ def test_the_transcript_and_the_recording_outlast_all_later_work(page):
     expect(listed(page, "silence.wav")).to_contain_text("no speech")
     assert asks_before_leaving(page)
     listed(page, "recording.wav").click()
+    # This microphone gives no sound, so that a slow machine cannot record a whole second.
+    page.evaluate("() => { MediaStreamAudioSourceNode.prototype.connect = () => {}; }")
     button(page, "Use microphone").dblclick(delay=100)
     expect(status).to_contain_text("That was too short to keep.")
     choose(page, wav(np.zeros(16_000)), "quiet.wav")

@@ -20,6 +20,7 @@ from tests.support.helpers import (
     wer,
 )
 from tests.support.live import COMPLETED, session
+from tests.support.server import only, serve
 
 ROUTE = "/v1/audio/transcriptions"
 OTHER = "We will stay at home."
@@ -87,9 +88,11 @@ def test_awkward_recordings_are_heard(server, data):
 
 
 @pytest.mark.slow
-def test_a_films_dialogue_is_heard_as_well_as_from_its_centre_channel_alone(server, data):
+def test_a_films_dialogue_is_heard_as_well_as_from_its_centre_channel_alone(data):
+    """whisper-base gets half of this clip wrong, and which half is chance."""
     [row] = [row for row in manifest(data / "field") if row["id"].startswith("surround_")]
     with row["path"].open("rb") as file:
         centre = np.concatenate([block[:, 2] for block in decode(file)])
-    alone = wer(row["text"], heard(server, wav(centre)))
-    assert wer(row["text"], heard(server, row["path"].read_bytes())) < alone + 0.1 < 0.7
+    with serve(*only(stt=None)) as server:
+        alone = wer(row["text"], heard(server, wav(centre)))
+        assert wer(row["text"], heard(server, row["path"].read_bytes())) < alone + 0.1 < 0.4

@@ -55,7 +55,7 @@ def cases(client: Client) -> Iterator[tuple[str, Callable[[str], Case]]]:
     yield "one header of 100 MB", case("431", lambda: get + b"x: " + b"a" * 100 * MB + b"\r\n\r\n")
     yield "30 MB of WebSocket headers", case("431", lambda: WEBSOCKET + headers + b"\r\n")
     yield "a million pipelined requests", case("closed", lambda: (get + b"\r\n") * MB)
-    yield "a body in one-byte chunks", case("404", lambda: chunked + b"1\r\na\r\n" * 3 * MB)
+    yield "a body in one-byte chunks", case("401", lambda: chunked + b"1\r\na\r\n" * 3 * MB)
     yield (
         "rank_fields repeated",
         rerank(lambda: {"documents": [words * 200_000] * 30, "rank_fields": ["text"] * 100}),

@@ -38,7 +38,8 @@ def cases(server: Server, client: Client) -> Iterator[tuple[str, Callable[[str],
         send = partial(client.together, requests)
         if allowed == "hung up":
             send = partial(client.hanging_up, requests, 6)
-        return Case(name, sum(map(len, requests)), send, allowed, 300 * MB, neighbour=True)
+        memory = 300 * MB + 16 * MB * copies  # the voice's tensors, and each request's buffers
+        return Case(name, sum(map(len, requests)), send, allowed, memory, neighbour=True)
 
     def speech(text: str, **fields: object) -> Callable[[], bytes]:
         return partial(post_json, SPEECH, input=text, **fields)
@@ -52,7 +53,7 @@ def cases(server: Server, client: Client) -> Iterator[tuple[str, Callable[[str],
         return post_form(b"", [("known_speaker_references[]", b"A" * 1_280_000)] * 32)
 
     def live(send: Callable[[Server], list[str]], size: int, allowed: str, name: str) -> Case:
-        return Case(name, size, partial(send, server), allowed)
+        return Case(name, size, partial(send, server), allowed, 200 * MB)
 
     chat = partial(post_json, "/v1/chat/completions", messages=[{"content": "Hi"}], stream=True)
     nested, pauses = "[" * 49_000 + "a" + "]" * 49_000, 'a <break time="10s"/> ' * 360
@@ -77,7 +78,9 @@ def cases(server: Server, client: Client) -> Iterator[tuple[str, Callable[[str],
 
 
 def large_updates(server: Server) -> list[str]:
-    """The sessions stay open together, so what each one keeps adds up."""
+    """The sessions stay open together, so what each one keeps adds up. The websockets library keeps
+    a connection's last frame until the next, which is a pong within 20 s.
+    """
     long, replies = "a" * 30 * MB, []
     events = [update(transcription={"prompt": long}), update(transcription={"keywords": [long]})]
     events.append({"type": "session.update", "session": {"include": [long]}})

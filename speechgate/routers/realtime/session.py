@@ -159,6 +159,8 @@ class Session:
         except errors.GatewayError as error:
             cause = {"event_id": event and event.event_id}
             self._outbox.send("error", error=error_detail(error) | cause)
+            # These would keep a refused event in memory until the next garbage collection.
+            error.__traceback__ = error.__context__ = None
 
     async def _handle(self, event: ClientEvent) -> None:
         config = self._config

@@ -1,6 +1,7 @@
 """Builds requests as bytes, and sends them as a careless client would."""
 
 import json
+import signal
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -54,6 +55,13 @@ def post_form(
     head = b"--boundary\r\ncontent-disposition: form-data; name=%b\r\n\r\n%b\r\n"
     body = b"".join(head % (name.encode(), value) for name, value in parts)
     return post(path, body + b"--boundary--\r\n", FORM, length)
+
+
+def trimmed_size(server: Server) -> int:
+    """The server's resident bytes, once it has returned its free memory."""
+    server.process.send_signal(signal.SIGUSR1)
+    server.http.get("/health")  # answered once the signal has been handled
+    return server.usage.memory_info().rss
 
 
 class Client:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import resource
-import signal
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ import httpx
 import numpy as np
 
 from benchmarks.hostile import oversized, selfish
-from benchmarks.hostile.client import KEY, MB, OTHER_KEY, SPEECH, Case, Client
+from benchmarks.hostile.client import KEY, MB, OTHER_KEY, SPEECH, Case, Client, trimmed_size
 from tests.support.helpers import SENTENCE
 from tests.support.server import Server, serve, wait_for
 
@@ -91,8 +90,7 @@ def is_idle_in_a_second(server: Server) -> bool:
 
 def measure(server: Server, client: Client, case: Case) -> bool:
     """Send one case, print its figures, and return whether they are all in bounds."""
-    server.process.send_signal(signal.SIGUSR1)
-    server.http.get("/health")  # answered once the signal has been handled
+    trimmed_size(server)
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
     before = server.peak_bytes()
     with probed(client.address) as latencies:

@@ -10,7 +10,17 @@ from functools import partial
 
 from websockets.exceptions import InvalidStatus
 
-from benchmarks.hostile.client import KEY, MB, OTHER_KEY, SPEECH, Case, Client, post_form, post_json
+from benchmarks.hostile.client import (
+    KEY,
+    MB,
+    OTHER_KEY,
+    SPEECH,
+    Case,
+    Client,
+    post_form,
+    post_json,
+    trimmed_size,
+)
 from tests.support.helpers import SENTENCE, encode, silence, stock_speech
 from tests.support.live import COMPLETED, FAILED, pcm, session, update
 from tests.support.server import Server
@@ -53,7 +63,7 @@ def cases(server: Server, client: Client) -> Iterator[tuple[str, Callable[[str],
         return post_form(b"", [("known_speaker_references[]", b"A" * 1_280_000)] * 32)
 
     def live(send: Callable[[Server], list[str]], size: int, allowed: str, name: str) -> Case:
-        return Case(name, size, partial(send, server), allowed, 200 * MB)
+        return Case(name, size, partial(send, server), allowed)
 
     chat = partial(post_json, "/v1/chat/completions", messages=[{"content": "Hi"}], stream=True)
     nested, pauses = "[" * 49_000 + "a" + "]" * 49_000, 'a <break time="10s"/> ' * 360
@@ -72,15 +82,14 @@ def cases(server: Server, client: Client) -> Iterator[tuple[str, Callable[[str],
     yield "32 hours of pauses as MP3", partial(sent, "hung up", speech(pauses, stream=False), 32)
     yield "4 endless lines from the LLM", partial(sent, "502", chat, 4)
     yield "32 speaker references", partial(sent, "413", references, 1)
-    yield "6 session updates of 30 MB", partial(live, large_updates, 30 * MB, "error")
+    yield "6 session updates of 30 MB", partial(live, large_updates, 180 * MB, "error")
     yield "live audio with a full disk", partial(live, full_disk, 30 * MB, COMPLETED)
     yield "another key beside idle sessions", partial(live, idle_sessions, 0, "session.created")
 
 
 def large_updates(server: Server) -> list[str]:
-    """The sessions stay open together, so what each one keeps adds up. The websockets library keeps
-    a connection's last frame until the next, which is a pong within 20 s.
-    """
+    """The websockets library keeps a connection's last frame until the next, so a ping follows."""
+    before = trimmed_size(server)
     long, replies = "a" * 30 * MB, []
     events = [update(transcription={"prompt": long}), update(transcription={"keywords": [long]})]
     events.append({"type": "session.update", "session": {"include": [long]}})
@@ -89,7 +98,9 @@ def large_updates(server: Server) -> list[str]:
             live = stack.enter_context(session(server.url, key=KEY, max_size=None))
             live.socket.send(json.dumps(event))
             replies.append(live.until("error", "session.updated")["type"])
-    return replies
+            live.socket.ping().wait()
+        kept = trimmed_size(server) - before
+    return replies + [f"{kept // MB} MB kept"] * (kept > 30 * MB)
 
 
 def full_disk(server: Server) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from speechgate.audio.encode import FORMATS, AudioFormat, Encoder, bit_rates
 from speechgate.core.concurrency import cancel_all
-from speechgate.core.engine import Engine, Job, Model, Result
+from speechgate.core.engine import Model
 from speechgate.core.errors import GatewayError, InvalidRequestError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
@@ -68,11 +68,11 @@ class AudioStream(ABC):
         """Seconds of audio that the listener has yet to play."""
         return max(0.0, self._playback_end - time.monotonic())
 
-    def _submit(self, engine: Engine[Job, Result], job: Job) -> asyncio.Future[Result]:
+    def _submit(self, job: Any) -> asyncio.Future[AudioChunk]:
         # Playback cannot stall before the first chunk, so that chunk has no deadline as a rule.
         first_by = time.monotonic() if self.urgent else math.inf
         needed_by = self._playback_end if self._engine_rate else first_by
-        return self._model.scheduler.submit(engine, job, self._record, needed_by)
+        return self._model.scheduler.submit(self._model.engine, job, self._record, needed_by)
 
     def stream(self) -> AsyncGenerator[bytes]:
         """The bytes of one audio file, as they are made."""
@@ -110,7 +110,7 @@ class AudioStream(ABC):
         self._playback_end = 0.0 if live else math.inf
         async with aclosing(self._passages()) as passages:
             async for passage in passages:
-                pending, more = self._submit(self._model.engine, passage), True
+                pending, more = self._submit(passage), True
                 try:
                     while more:
                         chunk = await pending
@@ -120,7 +120,7 @@ class AudioStream(ABC):
                         start = max(time.monotonic(), self._playback_end)
                         self._playback_end = start + chunk.seconds / self._output.speed
                         if more := chunk.more:
-                            pending = self._submit(self._model.engine, passage)
+                            pending = self._submit(passage)
                         yield replace(chunk, more=more or self.open_ended)
                 finally:
                     cancel_all([pending])

@@ -51,9 +51,6 @@ class Scripted(Recognizer):
     def __init__(self, script):
         self.script, self.clips = script, []
 
-    def warm_up(self):
-        raise NotImplementedError
-
     def start(self, clip):
         return clip
 

@@ -165,11 +165,12 @@ def test_each_card_says_that_the_server_died_and_keeps_its_choices_for_the_resta
         choose(tab, wav(np.tile(samples_of(spoken), 200)))
         expect(tab.locator(".output")).to_contain_text("fox")
         type_into(tab.locator("#speak textarea"), LONG_TEXT)
-        button(tab, "Speak").click()
+        with tab.expect_response("**/v1/audio/speech"):  # so both replies have begun
+            button(tab, "Speak").click()
         expect(tab.locator(".requests button:visible")).to_have_count(2)
     expect(status).to_contain_text("the server stopped")
-    for card in ("speak", "requests"):
-        expect(tab.locator(f"#{card} .status")).to_contain_text("server cannot be reached")
+    expect(tab.locator("#speak .status")).to_contain_text("the server stopped")
+    expect(tab.locator("#requests .status")).to_contain_text("server cannot be reached")
     expect(tab.locator(".requests li", has_text="unknown")).to_have_count(2)
     expect(tab.locator(".requests button:visible")).to_have_count(0)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.common import timed
 from benchmarks.data import MANIFEST, add_speech_set, data_file, parser, read_clips
+from benchmarks.harness.server import Server, only, serve
 from benchmarks.long_files import recording
-from tests.support.server import Server, only, serve
 
 CHAPTER = "long_librispeech_84-121123.flac"
 

@@ -12,10 +12,10 @@ import httpx
 import numpy as np
 
 from benchmarks.data import parser
+from benchmarks.harness.llm import MODEL, chunk, real_llm, scripted_llm
+from benchmarks.harness.server import only, serve
 from benchmarks.stats import spread
 from speechgate.text.sentences import may_end_sentence
-from tests.support.llm import MODEL, chunk, real_llm, scripted_llm
-from tests.support.server import only, serve
 
 TOPICS = (
     "the sea",

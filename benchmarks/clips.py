@@ -17,11 +17,11 @@ import psutil
 from benchmarks import peers
 from benchmarks.common import compare_wer, timed
 from benchmarks.data import positive, read_clips, transcription_parser
+from benchmarks.harness.server import Server, only, serve, wait_for
 from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
 from speechgate.app.bench.transcribe import TranscriptionClient
 from speechgate.engines.runtime.cores import usable_cores
-from tests.support.server import Server, only, serve, wait_for
 
 GIVEN, DETECTED = "gateway, language given", "gateway, language detected"
 PEERS = {

@@ -21,14 +21,14 @@ import numpy as np
 from websockets.asyncio.client import ClientConnection, connect
 
 from benchmarks.data import add_speech_set, parser, positive, read_clips
+from benchmarks.harness.conversation import AUDIO, DONE, STARTED, STOPPED
+from benchmarks.harness.live import COMPLETED, FAILED, appended, pcm
+from benchmarks.harness.llm import USAGE, chunk, scripted_llm
+from benchmarks.harness.server import Server, serve
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench import load
 from speechgate.app.bench.transcribe import TranscriptionClient
-from tests.support.conversation import AUDIO, DONE, STARTED, STOPPED
-from tests.support.live import COMPLETED, FAILED, appended, pcm
-from tests.support.llm import USAGE, chunk, scripted_llm
-from tests.support.server import Server, serve
 
 BYTES_PER_SECOND, CHUNK_BYTES = 48_000, 2400
 ANSWER = "That is a good question and I am glad you asked. The shop is open until six today. "

@@ -16,14 +16,14 @@ from websockets.asyncio.client import connect
 
 from benchmarks.common import compare_wer
 from benchmarks.data import read_clips, transcription_parser
+from benchmarks.harness.audio import wer
+from benchmarks.harness.live import COMPLETED, DELTA, FAILED, appended, pcm, update
+from benchmarks.harness.server import only, serve
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench import load
 from speechgate.app.bench.samples import Sample
 from speechgate.app.bench.transcribe import TranscriptionClient
-from tests.support.helpers import wer
-from tests.support.live import COMPLETED, DELTA, FAILED, appended, pcm, update
-from tests.support.server import only, serve
 
 BYTES_PER_SECOND = 48_000
 CHUNK_BYTES = 2400  # 50 ms, which is what LiveKit sends

@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.helpers import SENTENCE, stock_speech
-from tests.support.reloading import ADMIN, mixed_load, swap, write_config
-from tests.support.server import Server, serve, wait_for
+from benchmarks.harness.audio import SENTENCE, stock_speech
+from benchmarks.harness.reloading import ADMIN, mixed_load, swap, write_config
+from benchmarks.harness.server import Server, serve, wait_for
 
 MAX_GROWTH_MB = 100
 OTHERS = {"speakers": "none", "rerank": "none", "tts": "en_US-john-medium"}

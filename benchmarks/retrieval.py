@@ -24,11 +24,11 @@ from scipy.stats import spearmanr
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from benchmarks.data import data_file, parser
+from benchmarks.harness.server import Server, only, serve
 from benchmarks.stats import spread
 from speechgate.core.retrieval.encoder import TokenizerOptions
 from speechgate.engines.retrieval.encoder import load_tokenizer
 from speechgate.engines.weights.hub import fetch_checkpoint
-from tests.support.server import Server, only, serve
 
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 

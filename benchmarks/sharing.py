@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.data import read_clips, transcription_parser
+from benchmarks.harness.server import Server, serve
 from benchmarks.long_files import recording, seconds_to_idle
 from benchmarks.speech import NO_COMMAS
 from benchmarks.stats import spread
@@ -20,7 +21,6 @@ from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
 from speechgate.app.bench.speak import SpeechClient
 from speechgate.app.bench.transcribe import TranscriptionClient
-from tests.support.server import Server, serve
 
 LONG_FILES, ROUNDS, SAMPLES, MAX_PAUSE_SECONDS = 10, 3, 30, 1.0
 

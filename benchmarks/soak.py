@@ -23,13 +23,13 @@ import httpx
 import numpy as np
 
 from benchmarks.data import DOCS, read_clips, transcription_parser
+from benchmarks.harness.audio import wer
+from benchmarks.harness.server import Server, serve
 from benchmarks.hostile import measure as hostile
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench.samples import Sample
 from speechgate.workers.pool import MAX_IDLE
-from tests.support.helpers import wer
-from tests.support.server import Server, serve
 
 TRANSCRIBE, SPEECH = "/v1/audio/transcriptions", "/v1/audio/speech"
 STALL_SECONDS = 10

@@ -19,9 +19,9 @@ import soundfile
 
 from benchmarks import data
 from benchmarks.common import timed
+from benchmarks.harness.audio import manifest, samples_of, wav
+from benchmarks.harness.server import Server, only, serve
 from speechgate.audio import SPEECH_RATE, Floats
-from tests.support.helpers import manifest, samples_of, wav
-from tests.support.server import Server, only, serve
 
 Turns = list[tuple[float, float, str]]
 Readers = dict[str, list[Path]]

@@ -21,6 +21,8 @@ from piper import PiperVoice
 
 from benchmarks.common import compare_wer
 from benchmarks.data import DOCS, add_speech_set, data_file, parser, read_clips
+from benchmarks.harness.audio import wav
+from benchmarks.harness.server import Server, only, serve, wait_for
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench.load import connect, run_load
@@ -30,8 +32,6 @@ from speechgate.app.bench.transcribe import TranscriptionClient
 from speechgate.engines.tts import kokoro as kokoro_engine
 from speechgate.engines.tts.piper import fetch_voices
 from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH, REPOSITORY
-from tests.support.helpers import wav
-from tests.support.server import Server, only, serve, wait_for
 
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 NO_COMMAS = (

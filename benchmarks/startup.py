@@ -6,7 +6,7 @@ python -m benchmarks.startup
 import time
 
 from benchmarks.data import parser
-from tests.support.server import run, serve
+from benchmarks.harness.server import run, serve
 
 TEXT = "The birch canoe slid on the smooth planks. Glue the sheet to the dark blue background. "
 

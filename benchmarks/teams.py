@@ -15,12 +15,12 @@ from statistics import mean
 from typing import Any
 
 from benchmarks.data import read_clips, transcription_parser
+from benchmarks.harness.server import Server, only, serve, wait_for
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench.load import connect
 from speechgate.app.bench.samples import Sample
 from speechgate.app.bench.transcribe import TranscriptionClient
-from tests.support.server import Server, only, serve, wait_for
 
 KEYS = [{"name": name, "key": f"sk-{name}", "admin": True} for name in ("busy", "quiet")]
 MAX_PAUSE_SECONDS = 1.0

@@ -12,10 +12,10 @@ from pathlib import Path
 import jiwer
 
 from benchmarks.data import data_file, parser, positive
+from benchmarks.harness.server import only, serve
 from speechgate.app.bench.samples import Sample, word_errors
 from speechgate.engines.tts.piper_defaults import REPOSITORY, default_voices
 from speechgate.text import english
-from tests.support.server import only, serve
 
 NUMBER_SENTENCES = (
     "The total is 4,215 dollars.",

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import add_speech_set, parser, read_clips
+from benchmarks.harness.conversation import STOPPED, call
+from benchmarks.harness.live import pcm
+from benchmarks.harness.server import only, serve
 from speechgate.audio import SPEECH_RATE
 from speechgate.audio.vad import FRAME
-from tests.support.conversation import STOPPED, call
-from tests.support.live import pcm
-from tests.support.server import only, serve
 
 FRAME_MS = 1000 * FRAME // SPEECH_RATE
 SHORTEST_MS = 2 * FRAME_MS

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import parser
+from benchmarks.harness.audio import samples_of, timed_speech
+from benchmarks.harness.server import Server, only, serve
 from benchmarks.speech import KOKORO, harvard, kokoro_voices
-from tests.support.helpers import samples_of, timed_speech
-from tests.support.server import Server, only, serve
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 WRITTEN = [

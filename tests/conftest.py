@@ -3,9 +3,10 @@ from pathlib import Path
 import openai
 import pytest
 
+from benchmarks.harness.audio import SENTENCE, stock_speech
+from benchmarks.harness.server import serve
 from speechgate.engines.weights.hub import fetch_checkpoint
-from tests.support.helpers import SENTENCE, stock_speech
-from tests.support.server import DATA, STEADY, serve
+from tests.support.server import DATA, STEADY
 
 
 @pytest.fixture(scope="session")

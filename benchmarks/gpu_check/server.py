@@ -21,12 +21,12 @@ import transformers
 
 from benchmarks.gpu_check import parakeet, speed
 from benchmarks.gpu_check.workload import Utterance, word_error_rate
+from benchmarks.harness.server import serve
 from speechgate.app.bench.load import connect
 from speechgate.audio import SPEECH_RATE
 from speechgate.audio.decode import decode_mono
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.weights.hub import fetch_checkpoint
-from tests.support.server import serve
 
 SENTENCES = (
     "The morning train was late again, so we walked along the river to the station.",

@@ -27,9 +27,9 @@ import psutil
 
 from benchmarks.common import compare_wer
 from benchmarks.data import add_speech_set, parser, positive, read_clips
+from benchmarks.harness.server import Server, only, serve
 from benchmarks.long_files import recording
 from speechgate.app.bench.samples import Sample
-from tests.support.server import Server, only, serve
 
 ROOT = Path(__file__).resolve().parents[2]
 OURS, CLIENTS, ROUNDS, SAMPLE_RATE = "this tree", 8, 5, 199

@@ -13,7 +13,7 @@ from typing import Any
 
 import grpc
 
-from tests.support.server import Server
+from benchmarks.harness.server import Server
 
 TRANSCRIBE, SPEECH = "/v1/audio/transcriptions", "/v1/audio/speech"
 KEY, OTHER_KEY = "hostile", "neighbour"

@@ -17,10 +17,10 @@ from typing import Any
 import httpx
 import numpy as np
 
+from benchmarks.harness.audio import SENTENCE
+from benchmarks.harness.server import Server, serve, wait_for
 from benchmarks.hostile import oversized, selfish
 from benchmarks.hostile.client import KEY, MB, OTHER_KEY, SPEECH, Case, Client, trimmed_size
-from tests.support.helpers import SENTENCE
-from tests.support.server import Server, serve, wait_for
 
 MEMORY_CAP = 1500 * MB
 """How far the server's data segment may grow after its first burst. Allocations past that fail."""

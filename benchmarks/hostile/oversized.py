@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from tritonclient.grpc import service_pb2
 
+from benchmarks.harness.audio import SENTENCE, encode, samples_of, silence, stock_speech, wav
 from benchmarks.hostile.client import MB, SPEECH, WORKING_MEMORY, Case, Client, post_form, post_json
-from tests.support.helpers import SENTENCE, encode, samples_of, silence, stock_speech, wav
 
 EMBED, RERANK = "/v1/embeddings", "/v2/rerank"
 VOICES = ("alloy", "ash", "coral", "echo", "fable", "nova", "onyx", "shimmer")

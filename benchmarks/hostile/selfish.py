@@ -10,6 +10,9 @@ from functools import partial
 
 from websockets.exceptions import InvalidStatus
 
+from benchmarks.harness.audio import SENTENCE, encode, silence, stock_speech
+from benchmarks.harness.live import COMPLETED, FAILED, pcm, session, update
+from benchmarks.harness.server import Server
 from benchmarks.hostile.client import (
     KEY,
     MB,
@@ -21,9 +24,6 @@ from benchmarks.hostile.client import (
     post_json,
     trimmed_size,
 )
-from tests.support.helpers import SENTENCE, encode, silence, stock_speech
-from tests.support.live import COMPLETED, FAILED, pcm, session, update
-from tests.support.server import Server
 
 
 class _EndlessLine(socketserver.StreamRequestHandler):

@@ -5,11 +5,11 @@ import logging
 
 import pytest
 
+from benchmarks.harness.server import only, serve
 from speechgate.app.config.sources import load_settings
 from speechgate.core.errors import StartupError
 from tests.support.helpers import error_of
 from tests.support.rig import SPEECH, recorded, rigged
-from tests.support.server import only, serve
 
 LISTINGS = ("/v1/models", "/v1/models/tts-1", "/v1/audio/models", "/v1/audio/voices")
 

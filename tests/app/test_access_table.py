@@ -12,11 +12,11 @@ from websockets.exceptions import InvalidStatus
 from wyoming.client import AsyncTcpClient
 from wyoming.tts import Synthesize
 
+from benchmarks.harness.audio import silence, wav
+from benchmarks.harness.live import session
+from benchmarks.harness.server import bearer, wait_for
 from tests.routers.triton.test_triton import inputs
-from tests.support.helpers import silence, wav
-from tests.support.live import session
-from tests.support.server import wait_for
-from tests.support.teams import ADMIN, SALES, SUPPORT, bearer, secret_of, teams_rig
+from tests.support.teams import ADMIN, SALES, SUPPORT, secret_of, teams_rig
 
 # The columns: no key; a plain key; another team's key, which may use only one chat model; an admin
 # key; a key given the released way; and a client secret that the plain key made.

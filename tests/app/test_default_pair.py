@@ -5,6 +5,9 @@ import socket
 
 import pytest
 
+from benchmarks.harness.audio import SENTENCE, manifest, stock_speech, wer
+from benchmarks.harness.live import COMPLETED, pcm, session, update
+from benchmarks.harness.server import only, serve
 from speechgate.app.config.settings import Settings, SttSettings
 from speechgate.app.loading import models, stt
 from speechgate.app.serving.core import Core
@@ -13,10 +16,7 @@ from speechgate.core.models import ModelTask
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.engines.runtime.memory import available_bytes
 from speechgate.engines.stt.parakeet import files
-from tests.support.helpers import SENTENCE, manifest, stock_speech, wer
-from tests.support.live import COMPLETED, pcm, session, update
 from tests.support.parakeet import write_checkpoint
-from tests.support.server import only, serve
 
 PARAKEET, SMALL = "nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-small"
 

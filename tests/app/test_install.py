@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.server import environment, serve
+from benchmarks.harness.server import environment, serve
 from tests.support.speech_models import steady_piper
 
 pytestmark = pytest.mark.slow

@@ -5,12 +5,13 @@ import socket
 import httpx
 import pytest
 
+from benchmarks.harness.llm import USAGE, chunk, scripted_llm
+from benchmarks.harness.outside import free_port, running
+from benchmarks.harness.server import serve, wait_for
 from speechgate.app import mlflow as tracking
 from speechgate.core.errors import StartupError
-from tests.support.llm import USAGE, chunk, scripted_llm
-from tests.support.outside import every_task, free_port, program, running
+from tests.support.outside import every_task, program
 from tests.support.rig import SPEECH, rigged
-from tests.support.server import serve, wait_for
 
 AUDIO = {"latency_s", "audio_duration_s", "realtime_factor"}
 

@@ -10,18 +10,18 @@ import grpc
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from benchmarks.harness.conversation import Call, message
+from benchmarks.harness.live import session
+from benchmarks.harness.server import bearer, wait_for
 from speechgate.app.config.settings import Settings
 from speechgate.app.config.sources import load_settings
 from speechgate.core.allowed import allowed, find_allowed
 from speechgate.core.errors import ForbiddenError, ModelNotFoundError, StartupError
 from speechgate.core.models import ModelTask, NamedModel
 from speechgate.core.requests.keys import Key, Keys
-from tests.support.conversation import Call, message
 from tests.support.helpers import error_of
-from tests.support.live import session
 from tests.support.rig import SPEECH, BlockingSynthesizer
-from tests.support.server import wait_for
-from tests.support.teams import ADMIN, KEYS, SALES, SUPPORT, bearer, secret_of, teams_rig
+from tests.support.teams import ADMIN, KEYS, SALES, SUPPORT, secret_of, teams_rig
 
 CHAT, HASH = "/v1/chat/completions", hashlib.sha256(b"sk-1").hexdigest()
 FIRST, SECOND = (

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from benchmarks.harness.audio import SENTENCE, samples_of, wer
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading import models
 from speechgate.app.serving.core import Core
@@ -19,7 +20,7 @@ from speechgate.engines.stt.parakeet.engine import Parakeet
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 from speechgate.engines.tts import kokoro, piper
 from speechgate.engines.weights.hub import fetch_checkpoint
-from tests.support.helpers import SENTENCE, clip_of, recognize, samples_of, wer
+from tests.support.helpers import clip_of, recognize
 from tests.support.parakeet import write_checkpoint
 from tests.support.speech_models import KOKORO
 

@@ -16,12 +16,13 @@ import pytest
 import yaml
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from benchmarks.harness.live import COMPLETED, pcm, session
+from benchmarks.harness.outside import free_port, running
+from benchmarks.harness.reloading import write_config
+from benchmarks.harness.server import bearer, environment, wait_for
 from tests.support.helpers import error_of
-from tests.support.live import COMPLETED, pcm, session
-from tests.support.outside import ROOT, free_port, running
-from tests.support.reloading import write_config
-from tests.support.server import environment, wait_for
-from tests.support.teams import bearer, secret_of
+from tests.support.outside import ROOT
+from tests.support.teams import secret_of
 
 pytestmark = pytest.mark.slow
 

@@ -8,6 +8,8 @@ import httpx
 import pytest
 import tritonclient.grpc as triton
 
+from benchmarks.harness.reloading import ADMIN, mixed_load, swap, write_config
+from benchmarks.harness.server import bearer, only, serve, wait_for
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading import models, plan, stt, trial
 from speechgate.app.serving.core import Core
@@ -15,10 +17,7 @@ from speechgate.core.errors import StartupError
 from speechgate.core.models import ModelTask
 from speechgate.engines.runtime.memory import available_bytes
 from tests.support.helpers import error_of
-from tests.support.reloading import ADMIN, mixed_load, swap, write_config
 from tests.support.rig import BlockingRecognizer, BlockingSynthesizer
-from tests.support.server import only, serve, wait_for
-from tests.support.teams import bearer
 from tests.support.tls import certificate
 
 NO_MODELS = dict.fromkeys(("stt", "speakers", "tts", "embedding", "rerank"), "none")

@@ -6,8 +6,9 @@ import socket
 
 import pytest
 
+from benchmarks.harness.server import only, run, serve
 from tests.support.helpers import error_of
-from tests.support.server import only, run, serve, stops_with
+from tests.support.server import stops_with
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -9,10 +9,10 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.harness.audio import silence, wav
 from speechgate.audio import AudioError, parts
 from speechgate.audio.demux import scan_duration
 from tests.audio.files import KINDS, by_libsndfile, mono, muxed, tone, tone_file
-from tests.support.helpers import silence, wav
 
 TONE = tone(2)
 

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import soundfile
 
+from benchmarks.harness.audio import encode, manifest, samples_of, silence, wav
 from speechgate.audio import channels
 from speechgate.audio.decode import AudioError, decode
 from speechgate.audio.recording import in_worker
 from tests.audio.files import read_whole
-from tests.support.helpers import encode, manifest, samples_of, silence, wav
 
 TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(32_000) / 16_000)).astype(np.float32)
 

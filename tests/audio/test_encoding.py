@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import decoded
 from speechgate.audio.encode import FORMATS, Encoder
 from tests.support import g711
-from tests.support.helpers import decoded
 
 
 def encoded(format, speed=1.0, rate=None, level=0.5):

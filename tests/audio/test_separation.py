@@ -5,9 +5,9 @@ import io
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import samples_of, wav
 from speechgate.audio.decode import decode
 from speechgate.audio.separation import ChannelSurvey
-from tests.support.helpers import samples_of, wav
 
 
 def surveyed(file):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from av.stream import Disposition
 
+from benchmarks.harness.audio import samples_of, silence, wav
 from speechgate.audio import AudioError
 from speechgate.audio.offset import centred
 from speechgate.audio.pcm import PcmStream
@@ -15,7 +16,6 @@ from speechgate.audio.tracks import TrackChoice
 from speechgate.audio.vad import FRAME, VoiceDetector
 from speechgate.audio.windows import Chunking
 from tests.audio.files import mono, music, muxed, read_whole, tone
-from tests.support.helpers import samples_of, silence, wav
 
 OFFSETS = {
     "constant": lambda time: 0.3 + 0 * time,

@@ -13,10 +13,10 @@ import pytest
 
 from benchmarks.gpu_check.__main__ import main
 from benchmarks.gpu_check.workload import Utterance, word_error_rate
+from benchmarks.harness.audio import SENTENCE, samples_of, silence, wav
+from benchmarks.harness.server import wait_for
 from speechgate.engines.runtime import cuda
 from speechgate.engines.runtime.devices import Device
-from tests.support.helpers import SENTENCE, samples_of, silence, wav
-from tests.support.server import wait_for
 
 ROOT = Path(__file__).parents[2]
 

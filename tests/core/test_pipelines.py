@@ -8,6 +8,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from benchmarks.harness.audio import samples_of, silence, wav
+from benchmarks.harness.server import wait_for
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
 from speechgate.audio.recording import Recording
@@ -18,9 +20,7 @@ from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.text import speakable
-from tests.support.helpers import samples_of, silence, wav
 from tests.support.rig import BlockingRecognizer, BlockingSynthesizer, words_in
-from tests.support.server import wait_for
 
 
 def serving(task, engine):

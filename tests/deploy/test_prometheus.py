@@ -9,10 +9,11 @@ import httpx
 import pytest
 import yaml
 
-from tests.support.conversation import DONE, VERBATIM, call
-from tests.support.live import pcm
-from tests.support.outside import ROOT, every_task, free_port, program, running
-from tests.support.server import wait_for
+from benchmarks.harness.conversation import DONE, VERBATIM, call
+from benchmarks.harness.live import pcm
+from benchmarks.harness.outside import free_port, running
+from benchmarks.harness.server import wait_for
+from tests.support.outside import ROOT, every_task, program
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.helpers import wer
+from benchmarks.harness.audio import wer
 from tests.support.outside import ROOT, program
 
 pytestmark = [pytest.mark.slow, pytest.mark.agents]

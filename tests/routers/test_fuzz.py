@@ -9,9 +9,9 @@ import schemathesis
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.support.helpers import encode, samples_of
-from tests.support.llm import scripted_llm
-from tests.support.server import serve
+from benchmarks.harness.audio import encode, samples_of
+from benchmarks.harness.llm import scripted_llm
+from benchmarks.harness.server import serve
 from tests.support.token_models import write_graphs
 
 CHECKS = (

@@ -8,11 +8,12 @@ import pytest
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
-from tests.support.helpers import stock_speech, wav, wer
-from tests.support.live import pcm
-from tests.support.llm import MODEL, USAGE, chunk, real_llm, scripted_llm
+from benchmarks.harness.audio import stock_speech, wav, wer
+from benchmarks.harness.live import pcm
+from benchmarks.harness.llm import MODEL, USAGE, chunk, real_llm, scripted_llm
+from benchmarks.harness.server import environment, only, serve
 from tests.support.outside import ROOT, program
-from tests.support.server import STEADY, environment, only, serve
+from tests.support.server import STEADY
 from tests.support.tls import certificate
 
 pytestmark = [pytest.mark.slow, pytest.mark.agents]

@@ -1,1 +1,1 @@
-"""What the tests share: servers on loopback, clients, generated models and stand-in engines."""
+"""What only the tests need: generated models, stand-in engines and voice agents."""

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 from piper import PiperVoice, SynthesisConfig
 
+from benchmarks.harness.audio import samples_of, silence, wav
 from speechgate.engines.tts.piper import fetch_voices
 from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH, REPOSITORY
-from tests.support.helpers import samples_of, silence, wav
 
 TURNS = (
     (JOHN, "We will stay at home today, because the weather is very cold."),

@@ -1,19 +1,9 @@
-"""Runs other people's servers on loopback."""
+"""For the tests that run the server with other people's programs."""
 
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import tempfile
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
-import psutil
 import pytest
-
-from tests.support.server import environment, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -23,46 +13,6 @@ def program(name):
     if not (found := shutil.which(ROOT / name if "/" in name else name)):
         pytest.skip(f"needs {name}; see Checks in docs/architecture.md")
     return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def running(command, ready_url, env=None, cwd=None):
-    """Run a server for the block, which starts once the URL answers 200."""
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        process = subprocess.Popen(
-            [*map(str, command)],
-            env=environment(**env or {}),
-            cwd=cwd,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-
-        def ready():
-            assert process.poll() is None, "it has exited"
-            with suppress(httpx.TransportError):
-                return httpx.get(ready_url, trust_env=False).is_success
-
-        try:
-            wait_for(ready, 600, every=0.5)
-            yield process
-        except BaseException:
-            log.seek(0)
-            print(log.read()[-8000:])
-            raise
-        finally:
-            with suppress(psutil.NoSuchProcess):
-                for child in psutil.Process(process.pid).children(recursive=True):
-                    with suppress(psutil.NoSuchProcess):
-                        child.kill()
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
 
 
 def every_task(http, spoken):

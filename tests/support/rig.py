@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import httpx
 import numpy as np
 
+from benchmarks.harness.server import wait_for
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.connections import listen
 from speechgate.app.serving.core import Core
@@ -16,7 +17,6 @@ from speechgate.app.serving.server import Server
 from speechgate.core.models import ModelTask
 from speechgate.core.stt.recognizer import Hypothesis, Recognizer
 from speechgate.core.tts.synthesizer import AudioChunk, Synthesizer
-from tests.support.server import wait_for
 
 SPEECH = "/v1/audio/speech"
 KEY = {"authorization": "bearer secret"}

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from benchmarks.harness.audio import samples_of, silence, stock_speech, wav
 from speechgate.engines.tts.piper import fetch_voices
 from speechgate.engines.tts.piper_defaults import REPOSITORY
-from tests.support.helpers import samples_of, silence, stock_speech, wav
 
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 

@@ -3,8 +3,9 @@
 import hashlib
 from contextlib import contextmanager
 
-from tests.support.llm import scripted_llm
-from tests.support.outside import free_port
+from benchmarks.harness.llm import scripted_llm
+from benchmarks.harness.outside import free_port
+from benchmarks.harness.server import bearer
 from tests.support.rig import BlockingRecognizer, rigged
 
 SALES, SUPPORT, ADMIN = "sk-of-sales", "sk-of-support", "sk-of-ops"
@@ -13,10 +14,6 @@ KEYS = [
     {"name": "support", "key": SUPPORT, "models": ["other"], "max_requests": 1},
     {"name": "ops", "key": ADMIN, "admin": True},
 ]
-
-
-def bearer(key):
-    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 @contextmanager

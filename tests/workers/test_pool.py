@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
+from benchmarks.harness.server import wait_for
 from speechgate.workers import pool, process
 from speechgate.workers.pool import WorkerCrashedError, iterate
-from tests.support.server import wait_for
 
 
 def pids():

@@ -6,10 +6,10 @@ import httpx
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import samples_of, wav
 from speechgate.app.bench.samples import Sample, read_samples
 from speechgate.app.bench.transcribe import TranscriptionClient
 from speechgate.core.errors import StartupError
-from tests.support.helpers import samples_of, wav
 
 STAIRS = np.sin(np.arange(64_000) / 5, dtype=np.float32) * np.repeat([0.1, 0.2, 0.4, 0.8], 16_000)
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.harness.audio import silence, wav
+from benchmarks.harness.server import wait_for
 from speechgate.app.serving.protocol import MAX_HEADER_BYTES, MAX_HEADERS, MAX_PIPELINED
 from speechgate.routers.http import reply_file, uploads
 from tests.app.serving.test_limits import PART, TRANSCRIBE, UPLOAD
-from tests.support.helpers import error_of, silence, wav
+from tests.support.helpers import error_of
 from tests.support.rig import SPEECH, BlockingRecognizer, open_request, recorded, rigged
-from tests.support.server import wait_for
 
 GET = b"GET /health HTTP/1.1\r\nhost: a\r\n"
 HANDSHAKE = b"GET /v1/realtime HTTP/1.1\r\nconnection: upgrade\r\nupgrade: websocket\r\n"

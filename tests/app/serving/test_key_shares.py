@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack, ExitStack
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from benchmarks.harness.live import session
 from speechgate.core.errors import OverloadedError
 from speechgate.core.requests.keys import acting_as
 from speechgate.core.requests.record import Record
 from tests.core.requests.test_admission import loaded
-from tests.support.live import session
 from tests.support.rig import BlockingRecognizer, rigged
 
 KEYS = [{"name": name, "key": f"sk-{name}"} for name in ("greedy", "other")]

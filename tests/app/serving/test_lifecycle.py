@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from benchmarks.harness.server import wait_for
 from speechgate.app.serving.exchange import Exchange
 from tests.support.helpers import error_of
 from tests.support.rig import SPEECH, open_request, recorded, rigged
-from tests.support.server import wait_for
 
 CLOSE = {"connection": "close"}
 

@@ -12,12 +12,13 @@ import numpy as np
 import psutil
 import pytest
 
+from benchmarks.harness.audio import encode, silence
+from benchmarks.harness.server import wait_for
 from speechgate.audio.decode import AudioError
 from speechgate.audio.reader import WindowReader
 from speechgate.audio.recording import Recording
-from tests.support.helpers import encode, error_of, silence
+from tests.support.helpers import error_of
 from tests.support.rig import SPEECH, open_request, recorded, rigged
-from tests.support.server import wait_for
 
 TRANSCRIBE = "/v1/audio/transcriptions"
 UPLOAD = {"path": TRANSCRIBE, "media": "multipart/form-data; boundary=b"}

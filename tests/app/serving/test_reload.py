@@ -7,15 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.harness.live import session
+from benchmarks.harness.llm import scripted_llm
+from benchmarks.harness.server import bearer, wait_for
 from speechgate.app.serving import release
 from speechgate.core.errors import StartupError
 from speechgate.core.models import ModelTask
 from tests.support.helpers import error_of
-from tests.support.live import session
-from tests.support.llm import scripted_llm
 from tests.support.rig import SPEECH, BlockingRecognizer, BlockingSynthesizer, rigged
-from tests.support.server import wait_for
-from tests.support.teams import bearer
 
 RELOAD = "/v1/reload"
 

@@ -7,14 +7,14 @@ import httpx
 import pytest
 import tritonclient.grpc as triton
 
+from benchmarks.harness.live import session
+from benchmarks.harness.outside import free_port
+from benchmarks.harness.server import only, serve
 from speechgate.app.config.settings import Settings
 from speechgate.app.probe import is_healthy
 from speechgate.app.serving.tls import tls_files
 from speechgate.core.errors import StartupError
 from tests.support.helpers import error_of
-from tests.support.live import session
-from tests.support.outside import free_port
-from tests.support.server import only, serve
 from tests.support.tls import certificate
 
 

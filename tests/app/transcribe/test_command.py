@@ -13,9 +13,10 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.support.helpers import samples_of, wav
-from tests.support.outside import free_port
-from tests.support.server import COMMAND, environment, only, run, serve, stops_with
+from benchmarks.harness.audio import samples_of, wav
+from benchmarks.harness.outside import free_port
+from benchmarks.harness.server import COMMAND, environment, only, run, serve
+from tests.support.server import stops_with
 from tests.support.speaker_models import spectrum_model
 
 MODEL = "--stt=openai/whisper-base"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.harness.audio import silence, wav
 from speechgate.app.transcribe import outputs
 from speechgate.app.transcribe.recordings import Search
-from tests.support.helpers import silence, wav
 
 AUDIO = wav(silence(0.1))
 

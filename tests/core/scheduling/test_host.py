@@ -12,6 +12,7 @@ import pytest
 from fastapi.routing import APIRoute
 
 import speechgate
+from benchmarks.harness.server import wait_for
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.asgi import create_app
 from speechgate.app.serving.core import Core
@@ -19,7 +20,6 @@ from speechgate.core.requests.keys import Key
 from speechgate.core.requests.record import Record, serving
 from speechgate.core.scheduling import host
 from tests.support.endless import backtrack, spin
-from tests.support.server import wait_for
 
 
 async def as_request(key, work):

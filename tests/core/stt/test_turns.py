@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.harness.live import pcm
 from speechgate.audio.pcm import PcmStream
 from speechgate.audio.windows import Chunking
 from speechgate.core.stt import turns
 from speechgate.core.stt.turns import TurnDetector
-from tests.support.live import pcm
 
 
 def ends(audio, verdict=None, size=4800):

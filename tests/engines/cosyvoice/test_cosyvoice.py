@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import SENTENCE, decoded, samples_of, wer
+from benchmarks.harness.server import only, serve
 from speechgate.audio.mel import log_mel, scaled
 from speechgate.core.errors import StartupError
 from speechgate.core.speech_tokens.codec import TokenizeJob
 from speechgate.engines.cosyvoice import decoder
 from speechgate.engines.cosyvoice.codec import CosyVoice
 from speechgate.engines.runtime.devices import Device
-from tests.support.helpers import SENTENCE, decoded, samples_of, wer
-from tests.support.server import only, serve
 from tests.support.token_models import write_graphs
 
 pytestmark = pytest.mark.slow

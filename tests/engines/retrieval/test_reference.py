@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks.harness.server import only, serve
 from speechgate.engines.weights.hub import fetch, fetch_checkpoint
-from tests.support.server import only, serve
 
 pytestmark = pytest.mark.slow
 

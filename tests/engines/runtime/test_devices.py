@@ -9,6 +9,7 @@ import sys
 import ctranslate2
 import pytest
 
+from benchmarks.harness.server import only, run
 from speechgate.app.config.settings import EncoderSettings, Settings, SttSettings
 from speechgate.app.loading import models, retrieval, stt
 from speechgate.core.device_locks import all_gpus, device_lock
@@ -22,7 +23,6 @@ from speechgate.engines.runtime.devices import GIB, Device, choose_device, large
 from speechgate.engines.stt.whisper import files as whisper_files
 from speechgate.engines.stt.whisper.ct2.runtime import Ct2Runtime
 from speechgate.engines.tts import piper
-from tests.support.server import only, run
 
 MODERN = ["bfloat16", "float16", "float32", "int8", "int8_float16", "int8_float32"]
 PASCAL = ["float32", "int8", "int8_float32"]

@@ -5,12 +5,12 @@ from itertools import groupby
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import samples_of, wav
+from benchmarks.harness.server import only, serve
 from speechgate.audio.fbank import fbank
 from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH
 from tests.support import speaker_models
 from tests.support.dialogue import dialogue, reference, said
-from tests.support.helpers import samples_of, wav
-from tests.support.server import only, serve
 
 pytestmark = pytest.mark.slow
 

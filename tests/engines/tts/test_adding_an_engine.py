@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support.helpers import decoded
+from benchmarks.harness.audio import decoded
+from benchmarks.harness.server import serve
 from tests.support.outside import ROOT
-from tests.support.server import serve
 
 
 def test_the_docs_toy_engine_speaks_after_one_file_and_one_line(tmp_path):

@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.support.helpers import decoded, error_of, timed_speech, wav, wer
-from tests.support.server import DATA, only, serve
+from benchmarks.harness.audio import decoded, timed_speech, wav, wer
+from benchmarks.harness.server import only, serve
+from tests.support.helpers import error_of
+from tests.support.server import DATA
 from tests.support.speech_models import (
     KOKORO,
     sovits_server,

@@ -11,12 +11,13 @@ import onnx
 import pytest
 from piper import PiperVoice, SynthesisConfig
 
+from benchmarks.harness.server import run, serve
 from speechgate.core.tts.synthesizer import Sentence
 from speechgate.core.tts.voices import select_voice
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.tts import kokoro, piper
 from tests.support.helpers import error_of
-from tests.support.server import run, serve, stops_with
+from tests.support.server import stops_with
 from tests.support.speech_models import KOKORO, sovits_server, sovits_table, steady_piper
 
 ROUTE = "/v1/audio/speech"

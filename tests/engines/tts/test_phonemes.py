@@ -6,9 +6,9 @@ import pytest
 import regex
 from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP as KNOWN
 
+from benchmarks.harness.audio import SENTENCE
 from speechgate.engines.tts import phonemes
 from speechgate.engines.tts.phonemes import Phonemizer
-from tests.support.helpers import SENTENCE
 
 ENGLISH = Phonemizer("en-us")
 

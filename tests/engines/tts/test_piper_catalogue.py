@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from benchmarks.harness.server import only, run, serve
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading.tts import with_languages
 from speechgate.core.errors import StartupError
 from speechgate.engines.tts import piper, piper_catalogue
 from speechgate.engines.weights.hub import fetch
 from tests.support.hub import hub
-from tests.support.server import only, run, serve
 from tests.support.speech_models import relabelled_piper
 
 FREE, FROM_LESSAC = (

@@ -5,13 +5,13 @@ import subprocess
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import samples_of
+from benchmarks.harness.conversation import STOPPED, call
+from benchmarks.harness.live import pcm
+from benchmarks.harness.server import only, serve
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.turns.smart_turn import SmartTurn, fetch_file
-from tests.support.conversation import STOPPED, call
-from tests.support.helpers import samples_of
-from tests.support.live import pcm
 from tests.support.outside import ROOT, program
-from tests.support.server import only, serve
 
 pytestmark = [pytest.mark.slow, pytest.mark.agents]
 

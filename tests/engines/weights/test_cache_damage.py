@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.harness.audio import samples_of
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.whisper.files import prepare
 from speechgate.engines.weights import cache
-from tests.support.helpers import clip_of, load_whisper, recognize, samples_of
+from tests.support.helpers import clip_of, load_whisper, recognize
 
 pytestmark = pytest.mark.usefixtures("cache_home")
 

@@ -16,13 +16,14 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
+from benchmarks.harness.audio import samples_of
+from benchmarks.harness.server import environment, wait_for
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.whisper.ct2.convert import convert
 from speechgate.engines.stt.whisper.files import prepare
 from speechgate.engines.weights.cache import converted
 from speechgate.engines.weights.torch_file import read_torch_file
-from tests.support.helpers import clip_of, load_whisper, recognize, samples_of
-from tests.support.server import environment, wait_for
+from tests.support.helpers import clip_of, load_whisper, recognize
 
 pytestmark = pytest.mark.usefixtures("cache_home")
 

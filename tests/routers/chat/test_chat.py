@@ -6,11 +6,13 @@ import threading
 import openai
 import pytest
 
-from tests.support.helpers import SENTENCE, error_of, wer
-from tests.support.llm import USAGE, chunk, scripted_llm
-from tests.support.outside import free_port
+from benchmarks.harness.audio import SENTENCE, wer
+from benchmarks.harness.llm import USAGE, chunk, scripted_llm
+from benchmarks.harness.outside import free_port
+from benchmarks.harness.server import only, serve, wait_for
+from tests.support.helpers import error_of
 from tests.support.rig import recorded, rigged
-from tests.support.server import STEADY, only, serve, wait_for
+from tests.support.server import STEADY
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]

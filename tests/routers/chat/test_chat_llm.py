@@ -6,9 +6,10 @@ import numpy as np
 import openai
 import pytest
 
-from tests.support.helpers import stock_speech, wav, wer
-from tests.support.llm import MODEL, real_llm
-from tests.support.server import STEADY, serve
+from benchmarks.harness.audio import stock_speech, wav, wer
+from benchmarks.harness.llm import MODEL, real_llm
+from benchmarks.harness.server import serve
+from tests.support.server import STEADY
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ import httpx
 import openai
 import pytest
 
+from benchmarks.harness.llm import response, response_events, scripted_llm
 from tests.support.helpers import error_of
-from tests.support.llm import response, response_events, scripted_llm
 from tests.support.rig import recorded, rigged
 
 RESPONSES = "/v1/responses"

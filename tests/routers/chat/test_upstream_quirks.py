@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from benchmarks.harness.llm import USAGE, chunk, scripted_llm
 from tests.support.helpers import error_of
-from tests.support.llm import USAGE, chunk, scripted_llm
 from tests.support.rig import rigged
 
 CHAT = "/v1/chat/completions"

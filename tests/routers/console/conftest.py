@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.harness.audio import samples_of, wav
+from benchmarks.harness.server import serve
 from tests.routers.console.actions import KEY, open_console
-from tests.support.helpers import samples_of, wav
 from tests.support.outside import program
-from tests.support.server import serve
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.audio import samples_of
 from speechgate.engines.tts.piper_defaults import default_voices
 from tests.routers.console.actions import button, choose, curl, drop, picture, type_into
-from tests.support.helpers import samples_of
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ import pytest
 import soundfile
 from playwright.sync_api import expect
 
+from benchmarks.harness.audio import samples_of
 from speechgate.audio.encode import AudioFormat
 from tests.routers.console.actions import AUTHORIZED, KEY, button, downloaded, picture, type_into
-from tests.support.helpers import samples_of
 
 pytestmark = pytest.mark.slow
 

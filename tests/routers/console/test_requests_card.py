@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.audio import samples_of, wav
+from benchmarks.harness.outside import free_port
+from benchmarks.harness.server import serve
 from tests.routers.console.actions import (
     AUTHORIZED,
     KEY,
@@ -21,10 +24,7 @@ from tests.routers.console.actions import (
     sign_in,
     type_into,
 )
-from tests.support.helpers import samples_of, wav
-from tests.support.outside import free_port
 from tests.support.rig import SPEECH, rigged
-from tests.support.server import serve
 
 pytestmark = pytest.mark.slow
 

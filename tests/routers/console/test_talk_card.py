@@ -7,6 +7,9 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.llm import chunk, scripted_llm
+from benchmarks.harness.outside import free_port
+from benchmarks.harness.server import serve
 from speechgate.core.models import ModelTask
 from tests.routers.console.actions import (
     SPEECH_MODELS,
@@ -16,10 +19,7 @@ from tests.routers.console.actions import (
     picture,
     type_into,
 )
-from tests.support.llm import chunk, scripted_llm
-from tests.support.outside import free_port
 from tests.support.rig import BlockingRecognizer, rigged
-from tests.support.server import serve
 
 pytestmark = pytest.mark.slow
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.audio import samples_of, wav
+from benchmarks.harness.server import wait_for
 from tests.routers.console.actions import (
     AUTHORIZED,
     asks_before_leaving,
@@ -20,9 +22,7 @@ from tests.routers.console.actions import (
     open_console,
     picture,
 )
-from tests.support.helpers import samples_of, wav
 from tests.support.rig import BlockingRecognizer, rigged
-from tests.support.server import wait_for
 
 pytestmark = pytest.mark.slow
 

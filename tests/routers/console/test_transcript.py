@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.audio import SENTENCE, encode, samples_of
+from benchmarks.harness.server import serve
 from tests.routers.console.actions import (
     SPEECH_MODELS,
     button,
@@ -17,8 +19,6 @@ from tests.routers.console.actions import (
     type_into,
 )
 from tests.support.dialogue import TURNS, dialogue, said
-from tests.support.helpers import SENTENCE, encode, samples_of
-from tests.support.server import serve
 from tests.support.speaker_models import spectrum_model
 
 pytestmark = pytest.mark.slow

@@ -3,8 +3,9 @@
 import openai
 import pytest
 
-from tests.support.helpers import error_of, silence, wav
-from tests.support.server import wait_for
+from benchmarks.harness.audio import silence, wav
+from benchmarks.harness.server import wait_for
+from tests.support.helpers import error_of
 
 SPEECH, EMBED, RERANK = "/v1/audio/speech", "/v1/embeddings", "/v2/rerank"
 TRANSCRIBE = "/v1/audio/transcriptions"

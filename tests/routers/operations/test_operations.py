@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from benchmarks.harness.server import only, serve, wait_for
 from tests.support.helpers import error_of
 from tests.support.rig import SPEECH, recorded, rigged
-from tests.support.server import only, serve, wait_for
 
 
 def speak(rig, id, **headers):

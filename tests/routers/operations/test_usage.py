@@ -12,17 +12,17 @@ from wyoming.audio import AudioChunk, AudioStop
 from wyoming.client import AsyncTcpClient
 from wyoming.tts import SynthesizeChunk, SynthesizeStart, SynthesizeStop
 
+from benchmarks.harness.audio import samples_of, silence, wav
+from benchmarks.harness.conversation import DONE, Call
+from benchmarks.harness.live import COMPLETED, pcm, session, update
+from benchmarks.harness.llm import USAGE, chunk, response_events
+from benchmarks.harness.server import bearer, wait_for
 from speechgate.core.requests.record import Record
 from speechgate.core.requests.usage import UNITS, Usage
 from tests.routers.triton.test_triton import inputs
 from tests.routers.wyoming.test_wyoming import send, until
-from tests.support.conversation import DONE, Call
-from tests.support.helpers import samples_of, silence, wav
-from tests.support.live import COMPLETED, pcm, session, update
-from tests.support.llm import USAGE, chunk, response_events
 from tests.support.rig import SPEECH
-from tests.support.server import wait_for
-from tests.support.teams import ADMIN, SALES, SUPPORT, bearer, secret_of, teams_rig
+from tests.support.teams import ADMIN, SALES, SUPPORT, secret_of, teams_rig
 
 CHAT, AS_SALES = "/v1/chat/completions", {"headers": bearer(SALES)}
 ANSWER = [chunk(content="Hi."), chunk("stop"), USAGE]

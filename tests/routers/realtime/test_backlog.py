@@ -6,9 +6,9 @@ import tempfile
 
 import pytest
 
-from tests.support.live import COMPLETED, appended, pcm, session
+from benchmarks.harness.live import COMPLETED, appended, pcm, session
+from benchmarks.harness.server import wait_for
 from tests.support.rig import BlockingRecognizer, rigged
-from tests.support.server import wait_for
 
 TURNS = 30
 

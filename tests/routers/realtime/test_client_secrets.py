@@ -11,12 +11,12 @@ import pytest
 from openai.types.realtime import ClientSecretCreateResponse
 from websockets.exceptions import InvalidStatus
 
+from benchmarks.harness.live import session
 from speechgate.core.errors import UnauthorizedError
 from speechgate.core.requests.keys import Key, Keys
 from speechgate.routers.realtime import client_secrets
 from speechgate.routers.realtime.client_secrets import authenticate
 from tests.support.helpers import error_of
-from tests.support.live import session
 from tests.support.rig import SPEECH, BlockingRecognizer, rigged
 
 SECRETS = "/v1/realtime/client_secrets"

@@ -7,12 +7,21 @@ import time
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.harness.conversation import (
+    AUDIO,
+    DONE,
+    STARTED,
+    TRANSCRIPT,
+    Call,
+    call,
+    message,
+    said,
+)
+from benchmarks.harness.live import COMPLETED, appended, pcm, session, update
+from benchmarks.harness.llm import USAGE, chunk, scripted_llm
+from benchmarks.harness.server import wait_for
 from speechgate.core.stt.turns import Turn
-from tests.support.conversation import AUDIO, DONE, STARTED, TRANSCRIPT, Call, call, message, said
-from tests.support.live import COMPLETED, appended, pcm, session, update
-from tests.support.llm import USAGE, chunk, scripted_llm
 from tests.support.rig import BlockingRecognizer, rigged
-from tests.support.server import wait_for
 
 SECOND = bytes(48_000)
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}

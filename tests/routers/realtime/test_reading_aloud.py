@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import SENTENCE, wav, wer
+from benchmarks.harness.conversation import VERBATIM, call, message, said
 from tests.support import g711
-from tests.support.conversation import VERBATIM, call, message, said
-from tests.support.helpers import SENTENCE, wav, wer
 
 
 @pytest.mark.parametrize("format", ["audio/pcm", "audio/pcmu"])

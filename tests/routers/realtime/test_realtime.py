@@ -8,9 +8,9 @@ import pytest
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
+from benchmarks.harness.audio import SENTENCE, samples_of, stock_speech, wav, wer
+from benchmarks.harness.live import COMPLETED, DELTA, appended, pcm, session, update
 from tests.support import g711
-from tests.support.helpers import SENTENCE, samples_of, stock_speech, wav, wer
-from tests.support.live import COMPLETED, DELTA, appended, pcm, session, update
 
 LOGPROBS = "item.input_audio_transcription.logprobs"
 COMMIT = "input_audio_buffer.commit"

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from benchmarks.harness.audio import samples_of
+from benchmarks.harness.conversation import VERBATIM, call, message
+from benchmarks.harness.live import COMPLETED, FAILED, pcm, session, update
+from benchmarks.harness.server import wait_for
 from tests.support import g711
-from tests.support.conversation import VERBATIM, call, message
-from tests.support.helpers import samples_of
-from tests.support.live import COMPLETED, FAILED, pcm, session, update
 from tests.support.rig import BlockingRecognizer, recorded, rigged, words_in
-from tests.support.server import wait_for
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
+from benchmarks.harness.audio import SENTENCE
+from benchmarks.harness.server import only, run, serve
 from speechgate.app.config.settings import EncoderSettings
 from speechgate.app.loading import retrieval as encoders
 from speechgate.core.errors import InvalidRequestError
@@ -17,8 +19,7 @@ from speechgate.core.retrieval.encoder import Group, TokenizerOptions
 from speechgate.engines.retrieval import cl100k
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.weights.hub import fetch_checkpoint
-from tests.support.helpers import SENTENCE, error_of
-from tests.support.server import only, run, serve
+from tests.support.helpers import error_of
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 QUERY = "What is the capital of France?"

@@ -8,9 +8,11 @@ from websockets.sync.client import connect
 from wyoming.client import AsyncTcpClient
 from wyoming.tts import Synthesize
 
-from tests.support.helpers import error_of, timed_speech
-from tests.support.llm import chunk, scripted_llm
-from tests.support.server import STEADY, only, serve
+from benchmarks.harness.audio import timed_speech
+from benchmarks.harness.llm import chunk, scripted_llm
+from benchmarks.harness.server import only, serve
+from tests.support.helpers import error_of
+from tests.support.server import STEADY
 from tests.support.speech_models import relabelled_piper
 
 ENGLISH = "The train leaves at noon."

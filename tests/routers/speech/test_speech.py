@@ -11,11 +11,13 @@ import httpx
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import decoded, samples_of, wav, wer, words
+from benchmarks.harness.server import only, run, serve
 from speechgate.audio.encode import FORMATS
 from speechgate.core.tts.voices import OPENAI_VOICES
 from tests.support import g711
-from tests.support.helpers import decoded, error_of, samples_of, wav, wer, words
-from tests.support.server import STEADY, only, run, serve
+from tests.support.helpers import error_of
+from tests.support.server import STEADY
 
 ROUTE = "/v1/audio/speech"
 TEXT = "The weather is cold today. We will stay at home. Please bring some water."

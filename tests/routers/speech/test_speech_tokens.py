@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import samples_of, silence, wav
+from benchmarks.harness.server import only, run, serve
 from speechgate.audio.mel import log_mel, scaled
 from speechgate.core.models import ModelTask
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.engines.cosyvoice.codec import CosyVoice
 from speechgate.engines.runtime.devices import Device
-from tests.support.helpers import error_of, samples_of, silence, wav
+from tests.support.helpers import error_of
 from tests.support.rig import rigged
-from tests.support.server import only, run, serve
 from tests.support.token_models import write_graphs
 
 TOKENIZE, DETOKENIZE = "/v1/audio/tokenize", "/v1/audio/detokenize"

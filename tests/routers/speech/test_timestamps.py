@@ -5,7 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.support.helpers import error_of, samples_of, timed_speech
+from benchmarks.harness.audio import samples_of, timed_speech
+from tests.support.helpers import error_of
 
 ROUTE = "/v1/audio/speech"
 TEXT = "## Costs\n\nDr. Lee paid **$12.50** for 3 of the [maps](http://x.org/a), on May 5."

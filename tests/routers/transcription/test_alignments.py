@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks.harness import live
+from benchmarks.harness.audio import samples_of, silence, wav
 from speechgate.core.stt.recognizer import Hypothesis
 from speechgate.text.words import Word, join
-from tests.support import live
-from tests.support.helpers import error_of, samples_of, silence, wav
+from tests.support.helpers import error_of
 from tests.support.rig import BlockingRecognizer, rigged
 
 TEXT = "The QUICK, brown fox\njumps over the lazy dög!"

@@ -5,9 +5,9 @@ import json
 import pytest
 from starlette.datastructures import FormData
 
+from benchmarks.harness.audio import words
 from speechgate.core.errors import InvalidRequestError, TooLargeError
 from speechgate.routers.transcription.form import parse_form
-from tests.support.helpers import words
 
 HUGE = "a" * 4_000_000
 

@@ -7,20 +7,12 @@ from wyoming.asr import Transcript
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
 from wyoming.client import AsyncTcpClient
 
+from benchmarks.harness.audio import SENTENCE, manifest, samples_of, silence, stock_speech, wav, wer
+from benchmarks.harness.live import COMPLETED, session
+from benchmarks.harness.server import only, serve
 from speechgate.audio.decode import decode
 from tests.audio.files import muxed
-from tests.support.helpers import (
-    SENTENCE,
-    error_of,
-    manifest,
-    samples_of,
-    silence,
-    stock_speech,
-    wav,
-    wer,
-)
-from tests.support.live import COMPLETED, session
-from tests.support.server import only, serve
+from tests.support.helpers import error_of
 
 ROUTE = "/v1/audio/transcriptions"
 OTHER = "We will stay at home."

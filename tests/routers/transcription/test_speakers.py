@@ -7,10 +7,11 @@ import numpy as np
 import openai
 import pytest
 
+from benchmarks.harness.audio import silence, wav, wer
+from benchmarks.harness.server import only, serve
 from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH
 from tests.support.dialogue import TURNS, data_url, dialogue, reference
-from tests.support.helpers import error_of, silence, wav, wer
-from tests.support.server import only, serve
+from tests.support.helpers import error_of
 from tests.support.speaker_models import spectrum_model
 
 DIARIZED = {"response_format": "diarized_json"}

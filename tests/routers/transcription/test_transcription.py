@@ -10,10 +10,9 @@ import numpy as np
 import openai
 import pytest
 
-from tests.support.helpers import (
+from benchmarks.harness.audio import (
     SENTENCE,
     encode,
-    error_of,
     manifest,
     samples_of,
     silence,
@@ -22,7 +21,8 @@ from tests.support.helpers import (
     wer,
     words,
 )
-from tests.support.server import run, wait_for
+from benchmarks.harness.server import run, wait_for
+from tests.support.helpers import error_of
 
 ROUTE = "/v1/audio/transcriptions"
 TIMED = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}

@@ -12,9 +12,10 @@ import tritonclient.grpc as triton
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.support.helpers import SENTENCE, samples_of, silence, stock_speech, wav, wer
+from benchmarks.harness.audio import SENTENCE, samples_of, silence, stock_speech, wav, wer
+from benchmarks.harness.server import only, run, wait_for
 from tests.support.rig import BlockingRecognizer, recorded, rigged
-from tests.support.server import DATA, only, run, wait_for
+from tests.support.server import DATA
 
 ENGLISH = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 

@@ -17,9 +17,9 @@ from wyoming.tts import (
     SynthesizeVoice,
 )
 
-from tests.support.helpers import SENTENCE, wav, wer
-from tests.support.live import pcm
-from tests.support.server import wait_for
+from benchmarks.harness.audio import SENTENCE, wav, wer
+from benchmarks.harness.live import pcm
+from benchmarks.harness.server import wait_for
 
 JOHN = SynthesizeVoice("en_US-john-medium")
 

@@ -4,8 +4,8 @@ import json
 import socket
 from contextlib import contextmanager
 
+from benchmarks.harness.server import wait_for
 from tests.support.rig import rigged
-from tests.support.server import wait_for
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import samples_of, stock_speech, wer
 from speechgate.audio.mel import HOP
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.parakeet.engine import Parakeet
 from speechgate.engines.stt.parakeet.files import DEFAULT_MODEL, prepare
 from speechgate.engines.stt.parakeet.network import Encoding
 from speechgate.engines.stt.parakeet.onnx_network import OnnxNetwork
-from tests.support.helpers import clip_of, recognize, samples_of, stock_speech, wer
+from tests.support.helpers import clip_of, recognize
 from tests.support.parakeet import BINS, DECODER, write_checkpoint
 
 pytestmark = pytest.mark.slow

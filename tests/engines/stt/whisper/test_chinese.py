@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from benchmarks.harness.audio import silence
+from benchmarks.harness.live import pcm, session, update
 from speechgate.core.stt.recognizer import Clip, RecognitionOptions
 from speechgate.core.stt.segments import validated_options
 from speechgate.engines.stt.whisper.runtime import Aligned, Generated
 from speechgate.text.words import join
-from tests.support.helpers import UNCUT, clip_of, silence
-from tests.support.live import pcm, session, update
+from tests.support.helpers import UNCUT, clip_of
 
 MIXED = "他看著头发,為什么干擾著名的 GPU 軟件裡面"
 SIMPLIFIED = "他看着头发,为什么干扰著名的 GPU 软件里面"

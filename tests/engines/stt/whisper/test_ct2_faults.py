@@ -6,20 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.harness.audio import SENTENCE, samples_of, wer
 from speechgate.core.engine import Engine, Step
 from speechgate.core.errors import UnavailableError
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.scheduler import Scheduler
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.whisper.files import prepare
-from tests.support.helpers import (
-    SENTENCE,
-    clip_of,
-    load_whisper,
-    recognize,
-    samples_of,
-    wer,
-)
+from tests.support.helpers import clip_of, load_whisper, recognize
 
 NO_MEMORY = "CUDA failed with error out of memory"
 ORDINAL = "parallel_for failed: cudaErrorInvalidDevice: invalid device ordinal"

@@ -5,18 +5,10 @@ from itertools import pairwise
 
 import pytest
 
+from benchmarks.harness.audio import manifest, samples_of, stock_speech, wer, words
 from speechgate.engines.stt.whisper.respelling import respelled
 from speechgate.engines.stt.whisper.runtime import Aligned, Generated
-from tests.support.helpers import (
-    clip_of,
-    load_whisper,
-    manifest,
-    recognize,
-    samples_of,
-    stock_speech,
-    wer,
-    words,
-)
+from tests.support.helpers import clip_of, load_whisper, recognize
 
 PLAIN = " We met Shawn at the station, and sales rose by 15% last year."
 SPELLED = PLAIN.replace("Shawn", "Sean")

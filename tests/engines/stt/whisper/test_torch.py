@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from benchmarks.harness.audio import SENTENCE, manifest, samples_of, stock_speech, wer
+from benchmarks.harness.server import run, serve
 from speechgate.audio.mel import padded_log_mel
 from speechgate.engines.runtime import cuda
 from speechgate.engines.runtime.devices import GIB, Device
@@ -12,19 +14,7 @@ from speechgate.engines.stt.whisper.engine import Whisper, WhisperOptions
 from speechgate.engines.stt.whisper.files import prepare
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 from tests.support.cuda_graphs import RecordedGraphs
-from tests.support.helpers import (
-    SENTENCE,
-    UNCUT,
-    clip_of,
-    load_whisper,
-    manifest,
-    recognize,
-    samples_of,
-    stock_speech,
-    varied_clips,
-    wer,
-)
-from tests.support.server import run, serve
+from tests.support.helpers import UNCUT, clip_of, load_whisper, recognize, varied_clips
 
 pytestmark = pytest.mark.slow
 

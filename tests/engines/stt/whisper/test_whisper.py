@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from faster_whisper.tokenizer import Tokenizer
 
+from benchmarks.harness.audio import SENTENCE, manifest, samples_of, silence, stock_speech, wav, wer
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
 from speechgate.audio.recording import Recording
@@ -20,20 +21,7 @@ from speechgate.engines.stt.whisper import search
 from speechgate.engines.stt.whisper.guard import find_skip, judge
 from speechgate.engines.stt.whisper.runtime import Attempt, Generated
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary, read_tokenizer
-from tests.support.helpers import (
-    SENTENCE,
-    UNCUT,
-    clip_of,
-    load_whisper,
-    manifest,
-    recognize,
-    samples_of,
-    silence,
-    stock_speech,
-    varied_clips,
-    wav,
-    wer,
-)
+from tests.support.helpers import UNCUT, clip_of, load_whisper, recognize, varied_clips
 
 TORCH = pytest.param("torch", marks=pytest.mark.slow)
 BASE = "openai/whisper-base"

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tests.support.outside import free_port, running
+from benchmarks.harness.outside import free_port, running
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

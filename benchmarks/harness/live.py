@@ -1,4 +1,4 @@
-"""A small Realtime client, for tests and benchmarks."""
+"""A small Realtime client."""
 
 import base64
 import json
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from websockets.sync.client import connect
 
-from tests.support.helpers import samples_of, silence
+from benchmarks.harness.audio import samples_of, silence
 
 TRANSCRIPTION = "conversation.item.input_audio_transcription"
 DELTA, COMPLETED, FAILED = (f"{TRANSCRIPTION}.{end}" for end in ("delta", "completed", "failed"))

@@ -1,4 +1,4 @@
-"""Reloads a real server under mixed load, for a test and a benchmark."""
+"""Reloads a real server under mixed load."""
 
 import json
 import threading
@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import httpx
 
-from tests.support.helpers import SENTENCE
-from tests.support.live import COMPLETED, FAILED, pcm, session
-from tests.support.teams import bearer
+from benchmarks.harness.audio import SENTENCE
+from benchmarks.harness.live import COMPLETED, FAILED, pcm, session
+from benchmarks.harness.server import bearer
 
 ADMIN = "admin-secret"
 

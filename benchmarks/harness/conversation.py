@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
-from tests.support.live import Session, session
+from benchmarks.harness.live import Session, session
 
 AUDIO, DONE = "response.output_audio.delta", "response.done"
 TRANSCRIPT = "response.output_audio_transcript.delta"

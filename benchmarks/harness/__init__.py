@@ -1,0 +1,1 @@
+"""Real servers on loopback and their clients, which the benchmarks and the tests both use."""

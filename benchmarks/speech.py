@@ -29,9 +29,8 @@ from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
 from speechgate.app.bench.speak import SpeechClient
 from speechgate.app.bench.transcribe import TranscriptionClient
-from speechgate.engines.tts import kokoro as kokoro_engine
-from speechgate.engines.tts.piper import fetch_voices
-from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH, REPOSITORY
+from speechgate.engines.tts.kokoro.family import fetch_files
+from speechgate.engines.tts.piper.files import JOHN, LJSPEECH, REPOSITORY, fetch_voices
 
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 NO_COMMAS = (
@@ -64,7 +63,7 @@ def kokoro_pair(voices_folder: Path, *flags: str) -> Iterator[tuple[Server, Any]
     except ImportError:
         sys.exit(f"This part needs the kokoro-onnx package. {DOCS}")
 
-    files = kokoro_engine.fetch_files(KOKORO, ["af_heart"], voices_folder)
+    files = fetch_files(KOKORO, ["af_heart"], voices_folder)
     with tempfile.TemporaryDirectory() as folder:
         voice = np.fromfile(files.voices["af_heart"], np.float32).reshape(-1, 1, 256)
         np.savez(voices := Path(folder, "voices.npz"), af_heart=voice)

@@ -13,7 +13,7 @@ from benchmarks.data import parser
 from benchmarks.speech import KOKORO, harvard, kokoro_voices
 from speechgate.core.tts.voice_router import VoiceRouter
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts import kokoro
+from speechgate.engines.tts.kokoro import family as kokoro
 from speechgate.text.languages import language_code
 
 REPLIES = ["No.", "Pardon?", "Yes, sir.", "OK!", "Sure, no problem.", "Me too.", "A la carte?"]

@@ -14,7 +14,7 @@ import jiwer
 from benchmarks.data import data_file, parser, positive
 from benchmarks.harness.server import only, serve
 from speechgate.app.bench.samples import Sample, word_errors
-from speechgate.engines.tts.piper_defaults import REPOSITORY, default_voices
+from speechgate.engines.tts.piper.files import REPOSITORY, default_voices
 from speechgate.text import english
 
 NUMBER_SENTENCES = (

@@ -13,8 +13,7 @@ import jiwer
 import numpy as np
 from piper import PiperVoice, SynthesisConfig
 
-from speechgate.engines.tts.piper import fetch_voices
-from speechgate.engines.tts.piper_defaults import REPOSITORY
+from speechgate.engines.tts.piper.files import REPOSITORY, fetch_voices
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 

@@ -8,14 +8,15 @@ import pytest
 from benchmarks.harness.audio import SENTENCE, manifest, stock_speech, wer
 from benchmarks.harness.live import COMPLETED, pcm, session, update
 from benchmarks.harness.server import only, serve
-from speechgate.app.config.settings import Settings, SttSettings
-from speechgate.app.loading import models, stt
+from speechgate.app.config.settings import Settings
+from speechgate.app.loading import models
 from speechgate.app.serving.core import Core
 from speechgate.core.errors import InvalidRequestError, StartupError
 from speechgate.core.models import ModelTask
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.engines.runtime.memory import available_bytes
-from speechgate.engines.stt.parakeet import files
+from speechgate.engines.stt.parakeet import family as parakeet
+from speechgate.engines.stt.whisper import files as whisper_files
 from tests.support.parakeet import write_checkpoint
 
 PARAKEET, SMALL = "nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-small"
@@ -24,7 +25,7 @@ PARAKEET, SMALL = "nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-small"
 @pytest.fixture
 def loaded(monkeypatch, whisper_tiny):
     """Loads models in this process, with whisper-tiny as the default fallback."""
-    monkeypatch.setattr(stt.whisper_files, "default_model", lambda _: "openai/whisper-tiny")
+    monkeypatch.setattr(whisper_files, "default_model", lambda _: "openai/whisper-tiny")
     monkeypatch.setattr(models, "freeze_heap", lambda: None)
 
     def load(**given):
@@ -40,12 +41,15 @@ def loaded(monkeypatch, whisper_tiny):
 def test_without_parakeet_it_says_why_and_runs_on_whisper(
     loaded, monkeypatch, tmp_path, caplog, fault
 ):
-    monkeypatch.setattr(stt, "available_bytes", lambda: 1e9 if fault == "little memory" else 1e10)
-    monkeypatch.setattr(files, "DEFAULT_MODEL", "nvidia/not-cached")
+    monkeypatch.setattr(
+        parakeet, "available_bytes", lambda: 1e9 if fault == "little memory" else 1e10
+    )
+    monkeypatch.setattr(parakeet.ParakeetSettings, "default_model", "nvidia/not-cached")
     if fault == "failed load":
-        monkeypatch.setattr(stt, "require_available", lambda *_: None)
-        monkeypatch.setattr(files, "is_parakeet", lambda name: name == files.DEFAULT_MODEL)
-        monkeypatch.setattr(stt, "_prepare_parakeet", lambda *_: lambda: bytearray(2**60))
+        monkeypatch.setattr(parakeet, "require_available", lambda *_: None)
+        monkeypatch.setattr(
+            parakeet.ParakeetSettings, "prepare", lambda *_: lambda: bytearray(2**60)
+        )
     with socket.create_server(("127.0.0.1", 0)) as hub, caplog.at_level(logging.WARNING):
         url = f"http://127.0.0.1:{hub.getsockname()[1]}"
         monkeypatch.setattr("speechgate.engines.weights.hub.hf_hub_url", lambda *_: url)
@@ -72,18 +76,23 @@ def test_a_fallback_that_is_no_whisper_or_is_given_to_one_is_refused(loaded, tmp
     folder = str(write_checkpoint(tmp_path / "parakeet"))
     with pytest.raises(StartupError, match="has to be a Whisper"):
         loaded(stt={"model": folder, "fallback": folder})
-    with pytest.raises(StartupError, match="only a Parakeet"):
+    with pytest.raises(StartupError, match=r"no setting 'fallback'.* of a parakeet model"):
         loaded(stt={"model": "tiny", "fallback": "base"})
     with pytest.raises(StartupError, match="does not know the language 'de'"):
         loaded(stt={"model": folder, "languages": ["de"]})
 
 
 def test_a_fallback_is_loaded_once_and_keeps_its_own_table():
-    pair = SttSettings(model=PARAKEET, fallback="small", languages=["en", "zh"])
-    first, added = stt.completed([pair])
-    assert (first.fallback, added.model, added.languages) == (SMALL, SMALL, ["en", "zh"])
-    own = SttSettings(model=SMALL, beam_size=5)
-    assert stt.completed([pair, own]) == [first, own]
+    def planned(*tables):
+        plan = models.Loader(1).plan(Settings(device="cpu", stt=list(tables)))
+        return [each for each in plan if each.task is ModelTask.STT]
+
+    pair = {"model": PARAKEET, "engine": "parakeet", "fallback": "small", "languages": ["en", "zh"]}
+    first, added = planned(pair)
+    assert (first.fallback, added.settings.model) == (SMALL, SMALL)
+    assert added.settings.languages == ["en", "zh"]
+    first, own = planned(pair, {"model": SMALL, "beam_size": 5})
+    assert (first.fallback, own.settings.beam_size, own.settings.languages) == (SMALL, 5, [])
 
 
 def test_available_memory_is_the_least_of_the_machines_and_the_cgroups(tmp_path):

@@ -18,7 +18,9 @@ from speechgate.engines.runtime.devices import GIB, Device
 from speechgate.engines.stt.parakeet import onnx_export
 from speechgate.engines.stt.parakeet.engine import Parakeet
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
-from speechgate.engines.tts import kokoro, piper
+from speechgate.engines.tts.kokoro.engine import Kokoro
+from speechgate.engines.tts.piper import engine as piper
+from speechgate.engines.tts.piper.files import REPOSITORY
 from speechgate.engines.weights.hub import fetch_checkpoint
 from tests.support.helpers import clip_of, recognize
 from tests.support.parakeet import write_checkpoint
@@ -109,27 +111,27 @@ def test_a_model_that_never_knew_the_answer_keeps_its_path_and_is_remembered(
 
 @pytest.mark.parametrize("fault", [np.nan, 0.0, "noise"])
 def test_a_voice_that_gives_no_speech_does_not_load(load, monkeypatch, fault):
-    render = piper.piper_graph.render
+    render = piper.graph.render
 
     def broken(*arguments):
         samples = render(*arguments)
         noise = np.random.default_rng(0).normal(0, 0.1, len(samples)).astype(np.float32)
         return noise if fault == "noise" else np.full_like(samples, fault)
 
-    monkeypatch.setattr(piper.piper_graph, "render", broken)
+    monkeypatch.setattr(piper.graph, "render", broken)
     monkeypatch.setattr(piper, "gain_for", lambda *_: 1.0)
     with pytest.raises(StartupError, match=r"fails its check.*(not finite|not sound like speech)"):
-        load(tts={"model": piper.REPOSITORY, "voices": ["en_US-john-medium"]})
+        load(tts={"model": REPOSITORY, "voices": ["en_US-john-medium"]})
 
 
 def test_kokoro_takes_float32_if_int8_gives_no_speech(load, data, monkeypatch):
-    infer = kokoro.Kokoro._infer
+    infer = Kokoro._infer
 
     def broken(self, *arguments):
         samples, edges = infer(self, *arguments)
         return samples * np.float32(np.inf if self.precision == "int8" else 1), edges
 
-    monkeypatch.setattr(kokoro.Kokoro, "_infer", broken)
+    monkeypatch.setattr(Kokoro, "_infer", broken)
     table = {"model": KOKORO, "voices_folder": str(data / "kokoro-voices")}
     with np.errstate(invalid="ignore"):
         assert load(tts=table).precision == "float32"

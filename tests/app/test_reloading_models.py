@@ -11,11 +11,14 @@ import tritonclient.grpc as triton
 from benchmarks.harness.reloading import ADMIN, mixed_load, swap, write_config
 from benchmarks.harness.server import bearer, only, serve, wait_for
 from speechgate.app.config.settings import Settings
-from speechgate.app.loading import models, plan, stt, trial
+from speechgate.app.loading import models, trial
 from speechgate.app.serving.core import Core
 from speechgate.core.errors import StartupError
 from speechgate.core.models import ModelTask
 from speechgate.engines.runtime.memory import available_bytes
+from speechgate.engines.stt.parakeet import family as parakeet
+from speechgate.engines.stt.whisper.family import WhisperSettings
+from speechgate.engines.tts.piper.family import PiperSettings
 from tests.support.helpers import error_of
 from tests.support.rig import BlockingRecognizer, BlockingSynthesizer
 from tests.support.tls import certificate
@@ -38,9 +41,10 @@ class Synthesizer(BlockingSynthesizer):
 @pytest.fixture
 def started(monkeypatch):
     """Starts a loader of stand-in engines. Its `reload` gives the names of those that are new."""
-    monkeypatch.setitem(plan._PREPARE, ModelTask.STT, lambda *_: Recognizer)
-    monkeypatch.setitem(plan._PREPARE, ModelTask.TTS, lambda *_: Synthesizer)
-    monkeypatch.setattr(stt, "require_available", lambda *_: None)
+    for family in (parakeet.ParakeetSettings, WhisperSettings):
+        monkeypatch.setattr(family, "prepare", lambda *_: Recognizer)
+    monkeypatch.setattr(PiperSettings, "prepare", lambda *_: Synthesizer)
+    monkeypatch.setattr(parakeet, "require_available", lambda *_: None)
     monkeypatch.setattr(models, "freeze_heap", lambda: None)
     monkeypatch.setattr(models, "try_loading", lambda *_: None)
 
@@ -77,9 +81,9 @@ def test_a_model_is_loaded_again_only_if_its_table_or_its_files_change(started, 
 def test_a_reload_neither_drops_nor_retries_the_default_parakeet(
     started, monkeypatch, at_first, later, count
 ):
-    monkeypatch.setattr(stt, "available_bytes", lambda: at_first)
+    monkeypatch.setattr(parakeet, "available_bytes", lambda: at_first)
     running = started(stt=None)
-    monkeypatch.setattr(stt, "available_bytes", lambda: later)
+    monkeypatch.setattr(parakeet, "available_bytes", lambda: later)
     assert running.reload(stt=None, tts="added") == ["added"]
     assert len(running.catalog.models(ModelTask.STT)) == count
 

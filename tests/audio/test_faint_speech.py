@@ -6,7 +6,7 @@ import pytest
 from benchmarks.harness.audio import silence
 from speechgate.audio.echo import without_echo
 from speechgate.audio.vad import FRAME, VoiceDetector
-from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH
+from speechgate.engines.tts.piper.files import JOHN, LJSPEECH
 from tests.audio.test_signal import file_windows, likeness, live_windows
 from tests.support.dialogue import TURNS, said
 

@@ -7,8 +7,7 @@ import numpy as np
 from piper import PiperVoice, SynthesisConfig
 
 from benchmarks.harness.audio import samples_of, silence, wav
-from speechgate.engines.tts.piper import fetch_voices
-from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH, REPOSITORY
+from speechgate.engines.tts.piper.files import JOHN, LJSPEECH, REPOSITORY, fetch_voices
 
 TURNS = (
     (JOHN, "We will stay at home today, because the weather is very cold."),

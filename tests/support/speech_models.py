@@ -11,8 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks.harness.audio import samples_of, silence, stock_speech, wav
-from speechgate.engines.tts.piper import fetch_voices
-from speechgate.engines.tts.piper_defaults import REPOSITORY
+from speechgate.engines.tts.piper.files import REPOSITORY, fetch_voices
 
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from speechgate.app.config.settings import Settings, canonical
+from speechgate.app.config.settings import Settings
 from speechgate.core.errors import StartupError
+from speechgate.engines.tables import canonical
 
 log = logging.getLogger(__name__)
 

@@ -1,14 +1,11 @@
 """Every setting, with its default and the values that it takes."""
 
-import difflib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     ByteSize,
-    ConfigDict,
     Field,
     PositiveFloat,
     PositiveInt,
@@ -17,105 +14,26 @@ from pydantic import (
 
 from speechgate.app.config.key_file import read_keys, warn_of_separator
 from speechgate.app.config.values import (
-    ANY_CASE,
     Bytes,
-    DeviceName,
     Key,
     KeyHash,
     KeyName,
     Language,
     Models,
-    Name,
     Names,
     Origin,
     Port,
     Seconds,
-    TtsEngine,
-    Url,
-    Verbatim,
     from_json,
     model_tables,
     parse_list,
 )
 from speechgate.core.errors import StartupError
 from speechgate.core.requests import keys as access
+from speechgate.engines.tables import ANY_CASE, DeviceName, Name, Table, Url
 
 
-def canonical(key: str) -> str:
-    """Convert a key that is spelled like a flag, such as `api-key`, to its field name."""
-    return key.lower().replace("-", "_")
-
-
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_keys(cls, table: Any) -> Any:
-        """Accept keys that are spelled like flags, and refuse unknown keys so that typos show."""
-        if not isinstance(table, dict):
-            return table
-        table = {canonical(key): value for key, value in table.items()}
-        for key in table.keys() - cls.model_fields.keys():
-            close = difflib.get_close_matches(key, cls.model_fields, 1)
-            hint = f"did you mean {close[0]}?" if close else f"use {', '.join(cls.model_fields)}"
-            raise ValueError(f"{key!r} is not a setting; {hint}")
-        for key, value in table.items():
-            # pydantic would take `true` for the number 1.
-            if isinstance(value, bool) and cls.model_fields[key].annotation not in (
-                bool,
-                bool | None,
-            ):
-                raise ValueError(f"{key} cannot be true or false")
-        return table
-
-
-class ModelSettings(_Table):
-    model: Name
-    aliases: list[Name] = []
-    device: DeviceName | None = None
-
-
-class SttSettings(ModelSettings):
-    precision: Annotated[Name, ANY_CASE] | None = None
-    batch_size: PositiveInt | None = None
-    short_windows: bool | None = None
-    beam_size: Annotated[int, Field(ge=1, le=16)] | None = None
-    runtime: Annotated[Literal["auto", "ctranslate2", "torch"], ANY_CASE] = "auto"
-    languages: list[Name] = []
-    fallback: Name | None = None
-
-
-class ReferenceSettings(_Table):
-    audio: Name
-    text: str = ""
-    language: Name | None = None
-
-
-class TtsSettings(ModelSettings):
-    engine: TtsEngine | None = None
-    voices: list[Name] = []
-    voices_folder: Name | None = None
-    precision: Annotated[Name, ANY_CASE] | None = None
-    vocoder: Name | None = None
-    language: Name | None = None
-    url: Url | None = None
-    references: dict[Name, ReferenceSettings] = {}
-
-
-class EncoderSettings(ModelSettings):
-    precision: Annotated[Name, ANY_CASE] | None = None
-    runtime: Annotated[Literal["auto", "torch"], ANY_CASE] = "auto"
-    trust_remote_code: bool = False
-    prompts: dict[Literal["query", "document", "default"], Verbatim] = {}
-
-
-class TokensSettings(ModelSettings):
-    cosyvoice: Name | None = None
-    voice: Name | None = None
-
-
-class ChatSettings(_Table):
+class ChatSettings(Table):
     url: Url
     model: Name | None = None
     aliases: list[Name] = []
@@ -129,7 +47,7 @@ class ChatSettings(_Table):
         return self
 
 
-class KeySettings(_Table):
+class KeySettings(Table):
     name: KeyName
     key: Key | None = None
     key_sha256: KeyHash | None = None
@@ -154,7 +72,7 @@ class KeySettings(_Table):
         return access.Key.of(self.key.get_secret_value(), **rights)
 
 
-class Settings(_Table):
+class Settings(Table):
     host: Name = "127.0.0.1"
     port: Port = 8000
     grpc_port: Port | None = None
@@ -172,18 +90,14 @@ class Settings(_Table):
     open_listings: bool = False
     cors_origins: Annotated[list[Origin], BeforeValidator(parse_list)] = []
 
-    stt: Models[SttSettings] | None = None
-    """None selects the default models, which depend on the device."""
-    speakers: Models[ModelSettings] | None = None
-    """None selects the default model, and the server starts without it if it cannot be had."""
-    tts: Models[TtsSettings] = [TtsSettings(model="rhasspy/piper-voices")]
+    # Each task's tables, as engines/registry.py takes them. None selects its default models.
+    stt: Models | None = None
+    speakers: Models | None = None
+    tts: Models | None = None
+    embedding: Models | None = None
+    rerank: Models | None = None
+    speech_tokens: Models | None = None
     speech_languages: Annotated[list[Language], BeforeValidator(parse_list)] = []
-    embedding: Models[EncoderSettings] = [
-        EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
-    ]
-    rerank: Models[EncoderSettings] = [EncoderSettings(model="cross-encoder/ms-marco-MiniLM-L6-v2")]
-
-    speech_tokens: Models[TokensSettings] = []
     chat: Annotated[
         list[ChatSettings], BeforeValidator(lambda value: model_tables(value, "url"))
     ] = []
@@ -211,6 +125,16 @@ class Settings(_Table):
     stall_seconds: Seconds = 60
     hung_seconds: Seconds = 300
     drain_seconds: Annotated[float, Field(ge=0)] = 25
+
+    _folder: Path | None = None
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = context
+
+    @property
+    def folder(self) -> Path | None:
+        """The config file's folder, where the relative paths in a model's table are looked up."""
+        return self._folder
 
     def all_keys(self) -> list[str]:
         """Return the API keys from `api_key`, `api_keys` and `api_key_file` together."""

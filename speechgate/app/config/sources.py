@@ -14,13 +14,13 @@ from pydantic import ValidationError
 
 from speechgate.app.config.files import read_text
 from speechgate.app.config.misplaced import check_tables, warn_of_chat_key
-from speechgate.app.config.settings import Settings, canonical
+from speechgate.app.config.settings import Settings
 from speechgate.app.config.values import model_tables
 from speechgate.core.errors import StartupError
+from speechgate.engines.tables import canonical
 
 PREFIX = "SPEECHGATE_"
 MODEL_KEYS = ("stt", "speakers", "tts", "embedding", "rerank", "speech_tokens")
-_PATH_KEYS = {"model", "fallback", "voices_folder", "vocoder", "cosyvoice", "voice"}
 
 
 def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> Settings:
@@ -41,7 +41,9 @@ def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> S
         if key in flags:
             given[key] = flags[key], "--" + key.replace("_", "-")
     try:
-        settings = Settings.model_validate({key: value for key, (value, _) in given.items()})
+        values = {key: value for key, (value, _) in given.items()}
+        folder = Path(path).expanduser().parent if path else None
+        settings = Settings.model_validate(values, context=folder)
     except ValidationError as error:
         problem = error.errors()[0]
         name, *inner = problem["loc"] or [""]
@@ -73,7 +75,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise StartupError(f"{path} is not valid TOML: {error}") from None
     check_tables(table, path)
     for key in table.keys() & MODEL_KEYS:
-        table[key] = [_resolve_paths(path, entry) for entry in model_tables(table[key])]
+        table[key] = [_resolve_model(path, entry) for entry in model_tables(table[key])]
     for key in table.keys() & {"api_key_file", "tls_cert", "tls_key", "spool_folder"}:
         if isinstance(table[key], str) and table[key].strip():
             table[key] = str(path.parent / Path(table[key].strip()).expanduser())
@@ -92,26 +94,13 @@ def _canonical_keys(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
     return merged
 
 
-def _resolve_paths(config: Path, entry: Any) -> Any:
-    """Resolve a model table's relative paths against the config file's folder.
-
-    A value that names nothing in that folder is left as it is, since it may be a Hugging Face id.
-    """
+def _resolve_model(config: Path, entry: Any) -> Any:
+    """Look for a table's model in the config file's folder. What was written stays as an alias."""
     if not isinstance(entry, dict):
         return entry
-
-    def resolve(path: Any) -> Any:
-        exists = isinstance(path, str) and path and (config.parent / path).exists()
-        return str(config.parent / path) if exists else path
-
     entry = _canonical_keys(entry, config)
     model, aliases = entry.get("model"), entry.get("aliases", [])
-    entry |= {key: resolve(entry[key]) for key in entry.keys() & _PATH_KEYS}
-    if entry.get("model") != model and isinstance(aliases, list):
-        entry["aliases"] = [*aliases, model]
-    # With a `url`, the reference paths are on the remote server, so they are not resolved.
-    if "url" not in entry and isinstance(entry.get("references"), dict):
-        for reference in entry["references"].values():
-            if isinstance(reference, dict) and "audio" in reference:
-                reference["audio"] = resolve(reference["audio"])
+    found = isinstance(model, str) and model and (path := config.parent / model).exists()
+    if found and str(path) != model and isinstance(aliases, list):
+        entry |= {"model": str(path), "aliases": [*aliases, model]}
     return entry

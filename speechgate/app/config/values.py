@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -10,27 +10,12 @@ from pydantic import (
     ByteSize,
     Field,
     SecretStr,
-    StringConstraints,
+    ValidationInfo,
 )
 
 from speechgate.core.requests.keys import ANONYMOUS, UNNAMED, digest_of
-from speechgate.engines.tts import ENGINES
-
-
-def _device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name.lower()):
-        raise ValueError("use auto, cpu, cuda or cuda:N")
-    return name.lower()
-
-
-def _tts_engine(name: str) -> str:
-    if name.lower() not in ENGINES:
-        raise ValueError(f"use one of {', '.join(ENGINES)}")
-    return name.lower()
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+from speechgate.engines.registry import likely_settings
+from speechgate.engines.tables import Name, canonical
 
 
 def _whole_size(value: Any) -> Any:
@@ -51,6 +36,12 @@ def model_tables(value: Any, key: str = "model") -> Any:
         return []
     entries = value if isinstance(value, list) else [value]
     return [{key: entry} if isinstance(entry, str) else entry for entry in entries]
+
+
+def _model_table(table: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    likely_settings(str(info.field_name), table)
+    table = {canonical(name): value for name, value in table.items()}
+    return table | {"model": table["model"].strip()}
 
 
 def from_json(value: Any) -> Any:
@@ -93,12 +84,6 @@ def _language(tag: str) -> str:
     return tag
 
 
-def _url(url: str) -> str:
-    if not re.match(r"https?://[^/]", url):
-        raise ValueError("a url starts with http:// or https://, as in http://127.0.0.1:8080")
-    return url
-
-
 def _origin(origin: str) -> str:
     """Normalize an origin to match a browser's Origin header: lower case, no default port."""
     origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().rstrip("/"))
@@ -107,20 +92,14 @@ def _origin(origin: str) -> str:
     return origin
 
 
-M = TypeVar("M")
 Key = Annotated[SecretStr, AfterValidator(header_safe)]
-Url = Annotated[str, AfterValidator(_url)]
 Language = Annotated[str, AfterValidator(_language)]
 Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_size)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Models = Annotated[list[M], BeforeValidator(model_tables)]
-Name = Annotated[str, StringConstraints(min_length=1)]
+_Model = Annotated[dict[str, Any], AfterValidator(_model_table)]
+Models = Annotated[list[_Model], BeforeValidator(model_tables)]
 KeyName = Annotated[Name, AfterValidator(_key_name)]
 KeyHash = Annotated[SecretStr, AfterValidator(_key_hash)]
-Verbatim = Annotated[str, StringConstraints(strip_whitespace=False)]
 Names = Annotated[dict[Name, Name], BeforeValidator(from_json)]
-DeviceName = Annotated[str, AfterValidator(_device)]
-TtsEngine = Annotated[str, AfterValidator(_tts_engine)]
 Origin = Annotated[str, AfterValidator(_origin)]
-ANY_CASE = BeforeValidator(_lower)

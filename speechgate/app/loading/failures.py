@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from speechgate.app.loading.plan import PlannedModel
 from speechgate.core.device_errors import is_out_of_memory
 from speechgate.core.errors import GatewayError, StartupError, WrongAnswerError
-from speechgate.core.models import ModelTask
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +22,7 @@ def reported(model: PlannedModel, optional: bool = False) -> Iterator[None]:
         message = f"Cannot load the {model.task} model {model.settings.model}: {reason(error)}."
         if not optional:
             raise StartupError(message) from error
-        instead = " Whisper transcribes everything instead." * (model.task is ModelTask.STT)
-        log.warning("%s%s", message, instead)
+        log.warning("%s %s", message, model.settings.without_default)
 
 
 def reason(error: Exception) -> str:

@@ -7,19 +7,18 @@ from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
-from speechgate.app.config.settings import ModelSettings, Settings, SttSettings
-from speechgate.app.loading import stt, tts
+from speechgate.app.config.settings import Settings
 from speechgate.app.loading.failures import reported
-from speechgate.app.loading.plan import Load, PlannedModel, plan
+from speechgate.app.loading.links import check_voice_aliases, link_fallback
+from speechgate.app.loading.plan import PlannedModel, plan
 from speechgate.app.loading.proof import proven
 from speechgate.app.loading.trial import try_loading
 from speechgate.app.serving.memory import freeze_heap
 from speechgate.core.catalog import Catalog
 from speechgate.core.engine import Model
 from speechgate.core.models import ModelTask
-from speechgate.engines.retrieval import cl100k
+from speechgate.engines.family import Load, ModelSettings
 from speechgate.engines.runtime.devices import choose_device
-from speechgate.engines.tts import piper_defaults
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +40,6 @@ def pull(settings: Settings, cores: int, retry_optional: bool = False) -> list[D
     `retry_optional` retries optional downloads that failed earlier. The pull command sets it.
     """
     planned = Loader(cores).plan(settings)
-    if retry_optional and any(
-        each.model == piper_defaults.REPOSITORY and not each.voices for each in settings.tts
-    ):
-        piper_defaults.download_all()
     loads = _download(planned, retry_optional)
     return [
         DownloadedModel(each.task, each.settings, loads[each]) for each in planned if each in loads
@@ -94,10 +89,7 @@ class Loader:
             elif not (optional and identities[model] in self._given_up):
                 with reported(model, optional):
                     try_loading(model, settings.log_format)
-                    if load := model.prepare():
-                        engines[model] = _loaded(model, load)
-        if settings.embedding:
-            cl100k.fetch_table(again=False)
+                    engines[model] = _loaded(model, model.prepare())
         self._fill(draft := catalog.draft(), settings, identities, engines)
         return draft
 
@@ -116,10 +108,8 @@ class Loader:
             else:
                 self._given_up.add(identity)
         for model in engines:
-            if isinstance(model.settings, SttSettings):
-                with reported(model):
-                    stt.connect(catalog, model.settings)
-        tts.check_aliases(settings.voice_aliases, engines.values())
+            link_fallback(catalog, model)
+        check_voice_aliases(settings.voice_aliases, engines.values())
 
 
 def _identities(planned: list[PlannedModel]) -> dict[PlannedModel, Hashable]:
@@ -140,10 +130,7 @@ def _download(planned: list[PlannedModel], retry: bool) -> dict[PlannedModel, Lo
     loads = {}
     for model in _optional_last(planned):
         with reported(model, model.optional):
-            if load := model.prepare(retry, check_memory=not retry):
-                loads[model] = load
-    if any(model.task is ModelTask.EMBEDDING for model in planned):
-        cl100k.fetch_table(again=retry)
+            loads[model] = model.prepare(retry, check_memory=not retry)
     return loads
 
 

@@ -1,30 +1,21 @@
-"""Lists the models that the settings ask for, each with its device."""
+"""Lists the models that the settings ask for, each with its family's settings and its device."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from speechgate.app.config.settings import ModelSettings, Settings, SttSettings, TtsSettings
-from speechgate.app.loading import retrieval, speakers, speech_tokens, stt, tts, turns
-from speechgate.core.engine import Model
+from speechgate.app.config.settings import Settings
 from speechgate.core.errors import StartupError
 from speechgate.core.models import ModelTask
+from speechgate.engines.family import Load, ModelSettings
+from speechgate.engines.registry import families, likely_settings, settings_for
 from speechgate.engines.runtime.devices import Device
 
-Load = Callable[[], Model[Any, Any]]
-
-_PREPARE: dict[ModelTask, Callable[[Any, Device], Load]] = {
-    ModelTask.STT: stt.prepare,
-    ModelTask.SPEAKERS: speakers.prepare,
-    ModelTask.TTS: tts.prepare,
-    ModelTask.EMBEDDING: partial(retrieval.prepare, rerank=False),
-    ModelTask.RERANK: partial(retrieval.prepare, rerank=True),
-    ModelTask.SPEECH_TOKENS: speech_tokens.prepare,
-    ModelTask.TURNS: turns.prepare,
-}
+_ChooseDevice = Callable[[str, bool], Device]
+"""Takes a device's name, and whether it is for torch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +24,17 @@ class PlannedModel:
     settings: ModelSettings
     device: Device
     optional: bool = False
-    """It is the default Parakeet or speaker model, and the server can do without it."""
+    """It is a default model that the server can do without."""
+    fallback: str | None = None
+    """The name of another planned model, which takes the work that this one cannot do."""
 
-    def prepare(self, retry: bool = False, check_memory: bool = False) -> Load | None:
-        """Download and convert the model, and return the function that loads it.
-
-        The default speaker model gives None if it cannot be had, unless `retry` succeeds.
-        """
-        if self.optional and self.task is ModelTask.SPEAKERS:
-            return speakers.prepare_default(self.device.cores, retry)
+    def prepare(self, retry: bool = False, check_memory: bool = False) -> Load:
+        """Download and convert the model, and return the function that loads it."""
+        if retry:
+            self.settings.retry_downloads()
         if self.optional:
-            stt.check_default(self.device, to_serve=check_memory)
-        return _PREPARE[self.task](self.settings, self.device)
+            self.settings.check_default(self.device, check_memory)
+        return self.settings.prepare(self.device)
 
     def identity(self) -> Hashable:
         """A value that changes with anything that the engine is built from, local files too."""
@@ -52,51 +42,71 @@ class PlannedModel:
         return self.task, table, self.device.name, self.stamps()
 
     def stamps(self) -> frozenset[tuple[Path, int, int]]:
-        files = ((file, file.stat()) for file in _local_files(self.settings) if file.is_file())
+        roots = [Path(each).expanduser() for each in self.settings.paths() if each]
+        paths = (path for root in roots for path in (root, *root.rglob("*")))
+        files = ((path, path.stat()) for path in paths if path.is_file() and path.suffix != ".pyc")
         return frozenset((file, stat.st_size, stat.st_mtime_ns) for file, stat in files)
 
 
-def plan(settings: Settings, device: Callable[[str, bool], Device]) -> list[PlannedModel]:
-    """Each task's default model comes first. `device` takes a name, and whether it is for torch."""
-    recognizers, planned = settings.stt, []
-    if recognizers is None:
-        shared = device(settings.device, False)
-        recognizers = [stt.default_fallback(shared)]
-        planned.append(PlannedModel(ModelTask.STT, stt.default(recognizers[0]), shared, True))
-    turn_models = (
-        [ModelSettings(model=settings.turn_model, device="cpu")] if settings.turn_model else []
-    )
-    tables: dict[ModelTask, list[Any]] = {
-        ModelTask.STT: stt.completed(recognizers),
-        ModelTask.SPEAKERS: settings.speakers or [],
-        ModelTask.TTS: tts.with_languages(settings.tts, settings.speech_languages),
+def plan(settings: Settings, device: _ChooseDevice) -> list[PlannedModel]:
+    """Each task's default model comes first."""
+    turn_models = [{"model": settings.turn_model}] if settings.turn_model else []
+    tables = {
+        ModelTask.STT: settings.stt,
+        ModelTask.SPEAKERS: settings.speakers,
+        ModelTask.TTS: settings.tts,
         ModelTask.EMBEDDING: settings.embedding,
         ModelTask.RERANK: settings.rerank,
         ModelTask.SPEECH_TOKENS: settings.speech_tokens,
         ModelTask.TURNS: turn_models,
     }
-    for task, entries in tables.items():
-        names = Counter(name for entry in entries for name in {entry.model, *entry.aliases})
-        if repeated := [name for name, count in names.items() if count > 1]:
-            raise StartupError(f"Two {task} models are both named {repeated[0]}.")
-        for each in entries:
-            on_torch = isinstance(each, SttSettings) and each.runtime == "torch"
-            planned.append(
-                PlannedModel(task, each, device(each.device or settings.device, on_torch))
-            )
-    if settings.speakers is None and recognizers:
-        cpu = device("cpu", False)
-        planned.append(PlannedModel(ModelTask.SPEAKERS, speakers.DEFAULT, cpu, True))
+    if settings.stt == []:  # the default speaker model would have no transcript to label
+        tables[ModelTask.SPEAKERS] = settings.speakers or []
+    planned = [model for each in tables.items() for model in _plan_task(*each, settings, device)]
     if not planned and not settings.chat:
         raise StartupError('Every task is set to "none", so there is nothing to serve.')
     return planned
 
 
-def _local_files(table: ModelSettings) -> Iterator[Path]:
-    """The paths that a table's names would stand for, if they are not Hugging Face ids."""
-    names = [getattr(table, key, None) for key in ("model", "voices_folder", "vocoder", "voice")]
-    if isinstance(table, TtsSettings):
-        names += [each.audio for each in table.references.values()]
-    for path in (Path(name).expanduser() for name in names if name):
-        yield from (path, Path(f"{path}.json"))  # a Piper voice's config lies beside it
-        yield from (each for each in path.rglob("*") if each.suffix != ".pyc")
+def _plan_task(
+    task: ModelTask, tables: list[dict[str, Any]] | None, settings: Settings, device: _ChooseDevice
+) -> Iterator[PlannedModel]:
+    def device_of(model: ModelSettings) -> Device:
+        return device(model.device or settings.device, model.on_torch)
+
+    if tables is None:
+        shared = partial(device, settings.device, False)
+        models = [each for family in families(task).values() if (each := family.default(shared))]
+    else:
+        for given in tables:  # a broken GPU is reported before any download
+            device_of(likely_settings(task, given))
+        models = [_recognized(task, table, settings) for table in tables]
+    if task is ModelTask.TTS and settings.speech_languages:
+        for family in families(task).values():
+            models += family.for_languages(settings.speech_languages, models)
+    for at, model in enumerate(models):
+        optional, fallback = tables is None and bool(model.without_default), None
+        if optional:  # it falls back on the task's next default
+            fallback = next((each.model for each in models[at + 1 :]), None)
+        elif table := model.fallback_table():
+            fallback = _listed(_recognized(task, table, settings), models).model
+        yield PlannedModel(task, model, device_of(model), optional, fallback)
+    names = Counter(name for each in models for name in {each.model, *each.aliases})
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise StartupError(f"Two {task} models are both named {repeated[0]}.")
+
+
+def _listed(model: ModelSettings, models: list[ModelSettings]) -> ModelSettings:
+    """The entry of `models` with this model's name. The model is added if there is none."""
+    for each in models:
+        if model.model in (each.model, *each.aliases):
+            return each
+    models.append(model)
+    return model
+
+
+def _recognized(task: ModelTask, table: Mapping[str, Any], settings: Settings) -> ModelSettings:
+    try:
+        return settings_for(task, table, settings.folder)
+    except (StartupError, OSError, ValueError) as error:
+        raise StartupError(f"Cannot load the {task} model {table['model']}: {error}.") from error

@@ -3,66 +3,61 @@
 import gc
 import hashlib
 import logging
-import re
 import time
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants
-
 from speechgate.app.loading.failures import reason
-from speechgate.app.loading.plan import Load, PlannedModel
+from speechgate.app.loading.plan import PlannedModel
 from speechgate.core.device_errors import fatal_cuda_error, is_out_of_memory
 from speechgate.core.engine import Model
 from speechgate.core.errors import StartupError, WrongAnswerError
 from speechgate.core.models import ModelTask
+from speechgate.engines.family import Load
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import EXACT_INT8, check_int8_sums
 from speechgate.engines.runtime.torch_device import empty_gpu_cache
+from speechgate.engines.weights import cache
+from speechgate.text.identify import identifiable
 
 log = logging.getLogger(__name__)
 
 _Engine = Model[Any, Any]
 
 _PROVABLE = (ModelTask.STT, ModelTask.TTS, ModelTask.EMBEDDING, ModelTask.RERANK)
-_KNOWS_THE_ANSWER = re.compile(
-    r"nvidia/parakeet-tdt-0\.6b-v\d|openai/whisper-|Systran/faster-whisper-|distil-whisper/"
-    r"|rhasspy/piper-voices|onnx-community/Kokoro-82M"
-    r"|sentence-transformers/all-|cross-encoder/ms-marco-"
-)
-"""Any other model may be sound and still miss it, as a fine-tune that has lost its English does."""
 
 
 def proven(model: PlannedModel, load: Load) -> _Engine:
     """The warmed-up engine. `load` is what `model.prepare` gave."""
-    fastest_sound: Load | None = None
+    fastest_finite: Load | None = None
     while True:
         engine, failure = _tried(model, load)
         if not failure:
             return engine
         path = f"on {engine.device} in {engine.precision}"
         slower = _slower(model, engine)
-        if isinstance(failure, WrongAnswerError) and not _KNOWS_THE_ANSWER.match(engine.name):
-            if _missed_everywhere(model).exists() or not (slower or fastest_sound):
+        is_published = engine.name.startswith(model.settings.published)
+        if isinstance(failure, WrongAnswerError) and not is_published:
+            if cache.path(_missed_everywhere(model)).exists() or not (slower or fastest_finite):
                 return _unproven(model, engine, failure)
-            fastest_sound = fastest_sound or load
-        if not (slower or fastest_sound):
+            fastest_finite = fastest_finite or load
+        if not (slower or fastest_finite):
             raise StartupError(f"it fails its check {path}: {reason(failure)}") from failure
         log.warning("%s fails its check %s: %s", engine.name, path, reason(failure))
         del engine, failure
         gc.collect()
         empty_gpu_cache()
         if slower:
-            model, load = slower, slower.prepare() or load
-        elif fastest_sound:
-            return _unproven(model, *_tried(model, fastest_sound))
+            model, load = slower, slower.prepare()
+        elif fastest_finite:
+            return _unproven(model, *_tried(model, fastest_finite))
 
 
 def _tried(model: PlannedModel, load: Load) -> tuple[_Engine, Exception | None]:
     engine = load()
     engine.name = model.settings.model
+    if model.task is ModelTask.TTS:
+        identifiable()  # so that no request waits for the language identifier to load
     try:
         engine.warm_up()
         began = time.monotonic()
@@ -83,16 +78,13 @@ def _slower(model: PlannedModel, engine: _Engine) -> PlannedModel | None:
 
     def changed(precision: str | None, device: Device) -> PlannedModel:
         settings = model.settings.model_copy(update={"precision": precision})
-        if not precision:  # an engine with only one precision has no such setting
-            settings.model_fields_set.discard("precision")
         return replace(model, settings=settings, device=device)
 
     if engine.precision not in ("float32", EXACT_INT8) and engine.device != "remote":
-        has_only_int8 = model.task is ModelTask.STT and engine.framework == "onnxruntime"
-        wider = EXACT_INT8 if has_only_int8 else "float32"
+        wider = model.settings.widest_precision(engine)
         if getattr(model.settings, "precision", wider) != wider:
             return changed(wider, model.device)
-    # On the CPU, the default Parakeet would be slower than its fallback on the GPU.
+    # On the CPU, an optional model would be slower than its fallback on the GPU.
     if engine.device.startswith("cuda") and not (model.device.required or model.optional):
         return changed(None, Device(model.device.cores))
     return None
@@ -103,13 +95,11 @@ def _unproven(model: PlannedModel, engine: _Engine, failure: Exception | None) -
     log.warning(
         "%s is served unproven, as it does not know the check's answer: %s", engine.name, failure
     )
-    with suppress(OSError):  # the cache may be read-only
-        (mark := _missed_everywhere(model)).parent.mkdir(parents=True, exist_ok=True)
-        mark.touch()
+    cache.mark(_missed_everywhere(model))
     return engine
 
 
-def _missed_everywhere(model: PlannedModel) -> Path:
+def _missed_everywhere(model: PlannedModel) -> str:
     """A file that spares later starts the slower paths, until the model's own files change."""
     name = hashlib.sha256(repr((model.settings.model, sorted(model.stamps()))).encode()).hexdigest()
-    return Path(constants.HF_HOME, "speechgate", "unproven", name[:24])
+    return f"unproven/{name[:24]}"

@@ -65,8 +65,7 @@ def _main(log_format: str, failure: str) -> None:
     tune_allocator(model.device.cores)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        if load := model.prepare():
-            proven(model, load)
+        proven(model, model.prepare())
     except Exception as error:
         Path(failure).write_text(reason(error), "utf-8", "replace")
         os._exit(1)

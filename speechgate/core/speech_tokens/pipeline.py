@@ -3,8 +3,6 @@
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
-
 from speechgate.audio import SPEECH_RATE, AudioError, Floats
 from speechgate.audio.decode import decode_mono
 from speechgate.audio.demux import scan_duration
@@ -15,9 +13,8 @@ from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.cpu_work import RunOnCpu
 from speechgate.core.speech_tokens.codec import Codec, RenderJob, Spectrogram, TokenizeJob
+from speechgate.core.speech_tokens.voice import read_voice
 from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
-
-_MIN_VOICE_SECONDS, _MAX_VOICE_SECONDS = 0.5, 30
 
 
 class SpeechTokens(NamedTuple):
@@ -56,17 +53,6 @@ async def tokenize(
         raise InvalidRequestError(f"'file' {error}", param="file") from error
     record.tokens = record.measures["total_tokens"] = len(ids)
     return SpeechTokens(ids, model.engine.rate, seconds_read, model.name)
-
-
-def read_voice(file: BinaryIO) -> Floats:
-    samples = np.zeros(0, np.float32)
-    for block in in_worker(decode_mono, file):
-        samples = np.concatenate([samples, centred(block)])
-        if len(samples) > _MAX_VOICE_SECONDS * SPEECH_RATE:
-            break
-    if not _MIN_VOICE_SECONDS <= len(samples) / SPEECH_RATE <= _MAX_VOICE_SECONDS:
-        raise AudioError(f"must last from {_MIN_VOICE_SECONDS} to {_MAX_VOICE_SECONDS} seconds.")
-    return samples
 
 
 class Detokenization(AudioStream):

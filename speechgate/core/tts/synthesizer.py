@@ -80,8 +80,8 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
     """The languages that every voice can speak besides its own."""
     sexes: Mapping[str, Sex | None] = {}
     """Whether a voice sounds like a woman's or a man's, where that is known."""
-    by_name_only: Sequence[str] = ()
-    """Voices that never stand in for one of OpenAI's."""
+    last_resorts: Sequence[str] = ()
+    """Voices that stand in for one of OpenAI's only if no other has its language and sex."""
     times_words = False
     """The engine gives `words` for a `timed` sentence. Other engines' audio is aligned."""
 

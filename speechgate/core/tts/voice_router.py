@@ -122,5 +122,5 @@ def _sample(text: str) -> str:
 def _own(model: LoadedModel[Synthesizer]) -> set[str]:
     """The languages of the voices that stand in for OpenAI's."""
     engine = model.engine
-    tags = {tag for voice, tag in engine.voices.items() if voice not in engine.by_name_only}
+    tags = {tag for voice, tag in engine.voices.items() if voice not in engine.last_resorts}
     return {language_code(tag) or "" for tag in tags}

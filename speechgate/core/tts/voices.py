@@ -57,7 +57,6 @@ def _substitute(
         SelectedVoice(model, voice, tag)
         for model in models
         for voice, tag in model.engine.voices.items()
-        if voice not in model.engine.by_name_only
     ]
     codes = {each.language: language_code(each.language) for each in voices}
     code = language_code(language)
@@ -68,6 +67,7 @@ def _substitute(
         lambda each: codes[each.language] == code,
         lambda each: region and region & {*subtags(each.language)[1:]},
         lambda each: not sex or each.model.engine.sexes.get(each.voice) in (sex, None),
+        lambda each: each.voice not in each.model.engine.last_resorts,
         lambda each: each.model is voices[0].model,
         lambda each: sex and each.voice.endswith(f"_{name}"),  # such as Kokoro's af_nova
     ]

@@ -1,6 +1,7 @@
 """Smart Turn 3: Whisper's smallest encoder, trained to tell a finished turn from a pause."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,21 @@ from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.mel import padded_log_mel
 from speechgate.core.engine import Model
 from speechgate.core.errors import StartupError
+from speechgate.engines.family import Load, ModelSettings
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import cpu_session
+from speechgate.engines.tables import DeviceName
 from speechgate.engines.weights.hub import fetch
 
 _SAMPLES, _BINS = 8 * SPEECH_RATE, 80
 _CPU_FILES = "*cpu.onnx"
+
+
+class SmartTurnSettings(ModelSettings):
+    device: DeviceName = "cpu"
+
+    def prepare(self, device: Device) -> Load:
+        return partial(SmartTurn, fetch_file(self.model), device)
 
 
 def fetch_file(model: str) -> Path:

@@ -32,6 +32,18 @@ _MODEL_FILES = {".json", ".txt", ".safetensors", ".bin"}
 _Convert = Callable[[Path], None]
 
 
+def path(name: str) -> Path:
+    """A place in speechgate's own folder, which is beside the Hub's cache."""
+    return Path(constants.HF_HOME, "speechgate", name)
+
+
+def mark(name: str) -> None:
+    """Leave an empty file for later starts to find, unless the cache is read-only."""
+    with suppress(OSError):
+        path(name).parent.mkdir(parents=True, exist_ok=True)
+        path(name).touch()
+
+
 def converted(source: Path, variant: str, convert: _Convert) -> Path:
     """The folder that `convert` fills from `source`. It runs again only to check or repair it."""
     entry = Path(constants.HF_HOME, "speechgate", FORMAT, f"{_identity(source)}-{variant}")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import (
     constants,
@@ -19,7 +20,7 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
 from speechgate.core.errors import StartupError
-from speechgate.engines.weights.checkpoint import PICKLES, SAFETENSORS, weight_files
+from speechgate.engines.weights.checkpoint import PICKLES, SAFETENSORS, read_json, weight_files
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,13 @@ _REFUSED = {401, 403, 404}
 _ANSWER_SECONDS = 5
 
 
-def fetch(model: str, patterns: Sequence[str], complete: Callable[[Path], bool]) -> Path:
-    """The folder of `model`. The network is used only when the cached copy is not `complete`."""
+def fetch(
+    model: str, patterns: Sequence[str], complete: Callable[[Path], bool] | None = None
+) -> Path:
+    """The folder of `model`. The network is used only when the cached copy is not `complete`.
+
+    By default, it is complete if it has a file for each pattern.
+    """
     if (folder := Path(model).expanduser()).is_dir():
         return folder
     if not _REPOSITORY.fullmatch(model):
@@ -37,7 +43,7 @@ def fetch(model: str, patterns: Sequence[str], complete: Callable[[Path], bool])
     wanted = list(patterns)
     with suppress(OSError):  # not cached, or only in part
         folder = Path(snapshot_download(model, allow_patterns=wanted, local_files_only=True))
-        if complete(folder):
+        if complete(folder) if complete else all(any(folder.glob(each)) for each in wanted):
             return folder
     if not constants.HF_HUB_OFFLINE:
         log.info("Downloading %s", model)
@@ -82,12 +88,21 @@ def fetch_checkpoint(model: str, *expected: str) -> Path:
     return folder if has_weights(folder) else fetch(model, PICKLES, has_weights)
 
 
+def read_config(model: str) -> Any:
+    """The model's config.json, if it has one. Nothing else is downloaded."""
+    return read_json(fetch(model, ["config.json"]) / "config.json", optional=True)
+
+
+def is_cached(model: str, file: str) -> bool:
+    return isinstance(try_to_load_from_cache(model, file), str)
+
+
 def require_available(model: str, file: str) -> None:
     """Raise unless the file is cached or the Hub has it. Unlike a download, this cannot hang.
 
     Call it before downloading an optional model: behind a firewall, the Hub may never answer.
     """
-    if not isinstance(try_to_load_from_cache(model, file), str):
+    if not is_cached(model, file):
         try:
             get_hf_file_metadata(hf_hub_url(model, file), timeout=_ANSWER_SECONDS)
         except Exception as error:

@@ -30,12 +30,15 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
     assert from_file(tmp_path, CONFIG, None, environment).port == 2
     settings = from_file(tmp_path, CONFIG, {"port": "3"}, environment)
     assert (settings.port, settings.max_requests) == (3, 7)
-    assert [entry.model for entry in settings.stt] == ["a/b"]
+    assert [entry["model"] for entry in settings.stt] == ["a/b"]
 
 
 def test_the_file_lists_several_models_and_turns_tasks_off(tmp_path):
     settings = from_file(tmp_path, CONFIG)
-    assert [(e.aliases, e.device) for e in settings.stt] == [(["schnell-ä"], None), ([], "cpu")]
+    assert [(e.get("aliases"), e.get("device")) for e in settings.stt] == [
+        (["schnell-ä"], None),
+        (None, "cpu"),
+    ]
     assert settings.rerank == []
 
 
@@ -48,7 +51,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 def test_a_relative_folder_is_found_beside_the_file(tmp_path):
     (tmp_path / "models/mine").mkdir(parents=True)
     [entry] = from_file(tmp_path, 'stt = "models/mine"').stt
-    assert (entry.model, entry.aliases) == (str(tmp_path / "models/mine"), ["models/mine"])
+    assert entry == {"model": str(tmp_path / "models/mine"), "aliases": ["models/mine"]}
 
 
 @pytest.mark.parametrize(
@@ -56,6 +59,10 @@ def test_a_relative_folder_is_found_beside_the_file(tmp_path):
     [
         ("prot = 1", {}, "did you mean port"),
         ('[[stt]]\nmodel = "a"\nvoices = []', {}, "entry 1.*'voices' is not a setting"),
+        ('[[stt]]\nmodel = "a"\nbeam_size = 99', {}, "stt in .*entry 1, beam_size.*16"),
+        ('[[stt]]\nmodel = "tiny"\naliases = "one"', {}, "entry 1, aliases.*list"),
+        ('[[tts]]\nmodel = "a"\nengine = "b"', {}, "entry 1.*use one of .*piper"),
+        ("[[tts]]\nvoices = []", {}, "entry 1, model.*required"),
         ("port = \n", {}, "not valid TOML.*line 1"),
         (b'\nhost = "\xe9"', {}, "Line 2 .* not UTF-8"),
         ('device = "gpu"', {}, "device in .*cuda:N"),

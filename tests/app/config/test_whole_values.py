@@ -4,6 +4,7 @@ import pytest
 
 from speechgate.app.config.sources import load_settings
 from speechgate.core.errors import StartupError
+from speechgate.engines.registry import settings_for
 
 
 @pytest.fixture
@@ -89,12 +90,12 @@ def test_a_value_that_would_be_lost_or_changed_is_refused(load, text, message):
 
 def test_a_choice_may_be_in_any_case(load):
     settings = load(
-        'log_format = "JSON"\nstt = {model = "A/b", runtime = "Torch", precision = "FLOAT16"}\n'
+        'log_format = "JSON"\nstt = {model = "Ab", runtime = "Torch", precision = "FLOAT16"}\n'
         'tts = {model = "c", engine = "Piper"}'
     )
-    [stt], [tts] = settings.stt, settings.tts
+    stt, tts = settings_for("stt", *settings.stt, None), settings_for("tts", *settings.tts, None)
     assert (settings.log_format, tts.engine) == ("json", "piper")
-    assert (stt.model, stt.runtime, stt.precision) == ("A/b", "torch", "float16")
+    assert (stt.model, stt.runtime, stt.precision) == ("Ab", "torch", "float16")
 
 
 def test_a_key_line_with_a_separator_stays_one_key_with_a_warning(load, tmp_path, caplog):

@@ -6,18 +6,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from speechgate.app.config.settings import EncoderSettings
-from speechgate.app.loading import retrieval
 from speechgate.core.requests.record import Record
 from speechgate.core.retrieval import pipeline
 from speechgate.core.scheduling.scheduler import Scheduler
+from speechgate.engines.retrieval.family import EmbedderSettings
 from speechgate.engines.runtime.devices import Device
 
 
 @pytest.fixture(scope="module")
 def engine():
-    settings = EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
-    engine = retrieval.prepare(settings, Device(1), rerank=False)()
+    settings = EmbedderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
+    engine = settings.prepare(Device(1))()
     engine.warm_up()
     return engine
 

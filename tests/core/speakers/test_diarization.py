@@ -5,8 +5,8 @@ import numpy as np
 from speechgate.core.models import ModelTask
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.speakers.engine import OnnxSpeakerEncoder
-from speechgate.engines.speakers.files import SEGMENTATION, fetch_graph
-from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH
+from speechgate.engines.speakers.family import SEGMENTATION, fetch_graph
+from speechgate.engines.tts.piper.files import JOHN, LJSPEECH
 from tests.audio.files import muxed
 from tests.support.dialogue import TURNS, reference, said
 from tests.support.rig import BlockingRecognizer, rigged

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from speechgate.app.config.settings import EncoderSettings
-from speechgate.app.loading import retrieval
 from speechgate.core.requests.record import Record
 from speechgate.core.retrieval.encoder import Group, TokenizerOptions
 from speechgate.core.scheduling.scheduler import Scheduler
+from speechgate.engines.retrieval.family import EmbedderSettings
 from speechgate.engines.runtime.devices import Device
 
 MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
@@ -15,7 +14,7 @@ MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
 
 @pytest.fixture(scope="module")
 def engine():
-    return retrieval.prepare(EncoderSettings(model=MODEL), Device(2), rerank=False)()
+    return EmbedderSettings(model=MODEL).prepare(Device(2))()
 
 
 def group(engine, *texts):

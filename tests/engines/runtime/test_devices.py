@@ -10,19 +10,22 @@ import ctranslate2
 import pytest
 
 from benchmarks.harness.server import only, run
-from speechgate.app.config.settings import EncoderSettings, Settings, SttSettings
-from speechgate.app.loading import models, retrieval, stt
+from speechgate.app.config.settings import Settings
+from speechgate.app.loading import models
 from speechgate.core.device_locks import all_gpus, device_lock
 from speechgate.core.engine import Engine
 from speechgate.core.errors import StartupError
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.devices import Schedulers
+from speechgate.engines.retrieval import family as retrieval
 from speechgate.engines.runtime import cuda
 from speechgate.engines.runtime.cores import usable_cores
 from speechgate.engines.runtime.devices import GIB, Device, choose_device, largest_batch
+from speechgate.engines.stt import settings as stt
 from speechgate.engines.stt.whisper import files as whisper_files
 from speechgate.engines.stt.whisper.ct2.runtime import Ct2Runtime
-from speechgate.engines.tts import piper
+from speechgate.engines.stt.whisper.family import WhisperSettings
+from speechgate.engines.tts.piper import family as piper
 
 MODERN = ["bfloat16", "float16", "float32", "int8", "int8_float16", "int8_float32"]
 PASCAL = ["float32", "int8", "int8_float32"]
@@ -174,14 +177,14 @@ def test_on_such_a_card_each_model_takes_torch_or_else_the_cpu(monkeypatch):
     monkeypatch.setattr(stt, "import_extra", lambda *_, **__: None)
     monkeypatch.setattr(stt, "torch_device", lambda device: device)
     for runtime, expected in (("auto", "torch cuda:0"), ("ctranslate2", "ctranslate2 cpu")):
-        table = SttSettings(model="openai/whisper-tiny", runtime=runtime)
-        files, chosen, _ = stt.prepare(table, device).args
+        table = WhisperSettings(model="openai/whisper-tiny", runtime=runtime)
+        files, chosen, _ = table.prepare(device).args
         assert f"{files.runtime} {chosen.name}" == expected
-    table = EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
+    table = retrieval.EmbedderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
     monkeypatch.setattr(retrieval, "import_extra", lambda *_, **__: None)
     for found, expected in ((True, "TorchEncoder cuda:0"), (False, "Embedder cpu")):
         monkeypatch.setattr(retrieval, "find_spec", lambda name, found=found: found)
-        load = retrieval.prepare(table, device, rerank=False)
+        load = table.prepare(device)
         assert f"{load.func.__name__} {load.args[2].name}" == expected
 
 

@@ -8,7 +8,7 @@ from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_graph import int8_rows
 from speechgate.engines.stt.parakeet import files as parakeet
 from speechgate.engines.stt.whisper import files as whisper
-from speechgate.engines.tts import kokoro
+from speechgate.engines.tts.kokoro import family as kokoro
 from tests.support.parakeet import write_checkpoint
 from tests.support.speech_models import KOKORO
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.harness.audio import samples_of, wav
 from benchmarks.harness.server import only, serve
 from speechgate.audio.fbank import fbank
-from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH
+from speechgate.engines.tts.piper.files import JOHN, LJSPEECH
 from tests.support import speaker_models
 from tests.support.dialogue import dialogue, reference, said
 

@@ -11,19 +11,21 @@ from benchmarks.harness.server import serve
 from tests.support.outside import ROOT
 
 
-def test_the_docs_toy_engine_speaks_after_one_file_and_one_line(tmp_path):
+def test_the_docs_toy_engine_speaks_after_one_folder_and_one_row(tmp_path):
     page = (ROOT / "docs/adding-an-engine.md").read_text()
-    module, line, config = re.findall(r"```(?:python|toml)\n(.*?)```", page, re.S)
+    module, line, config = re.findall(r"```(?:python|text|toml)\n(.*?)```", page, re.S)
     module_path, table_path = re.findall(r"`(speechgate/\S+\.py)`:", page)
     shutil.copytree(ROOT / "speechgate", tmp_path / "speechgate")
+    (tmp_path / module_path).parent.mkdir()
+    (tmp_path / module_path).with_name("__init__.py").touch()
     (tmp_path / module_path).write_text(module)
     table = tmp_path / table_path
-    table.write_text(table.read_text().replace("ENGINES = {\n", "ENGINES = {\n" + line))
+    table.write_text(table.read_text().replace("FAMILIES = [\n", "FAMILIES = [\n" + line))
     (tmp_path / "speechgate.toml").write_text(config)
 
     flags = ("--config=speechgate.toml", "--stt=none", "--embedding=none", "--rerank=none")
     with serve(*flags, cwd=tmp_path) as server:
-        body = {"input": "It costs $20.", "voice": "high", "response_format": "pcm"}
+        body = {"input": "It costs $20.", "response_format": "pcm"}
         reply = server.http.post("/v1/audio/speech", json=body).raise_for_status()
 
     samples = decoded(reply.content, "pcm")

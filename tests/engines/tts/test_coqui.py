@@ -10,7 +10,7 @@ from benchmarks.harness.audio import samples_of, stock_speech
 from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import Sentence
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts import coqui
+from speechgate.engines.tts.coqui import family as coqui
 from tests.support.speech_models import tiny_coqui, tiny_xtts
 
 pytestmark = pytest.mark.slow

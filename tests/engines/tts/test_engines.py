@@ -15,7 +15,8 @@ from benchmarks.harness.server import run, serve
 from speechgate.core.tts.synthesizer import Sentence
 from speechgate.core.tts.voices import select_voice
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts import kokoro, piper
+from speechgate.engines.tts.kokoro import family as kokoro
+from speechgate.engines.tts.piper import family as piper
 from tests.support.helpers import error_of
 from tests.support.server import stops_with
 from tests.support.speech_models import KOKORO, sovits_server, sovits_table, steady_piper
@@ -88,7 +89,7 @@ def test_a_voice_is_found_in_any_model_and_openais_names_follow_the_language():
     def model(**voices):
         return SimpleNamespace(
             engine=SimpleNamespace(
-                voices=voices, languages=(), by_name_only=(), language_of=voices.get, sexes={}
+                voices=voices, languages=(), last_resorts=(), language_of=voices.get, sexes={}
             )
         )
 
@@ -104,7 +105,7 @@ def test_a_voice_is_found_in_any_model_and_openais_names_follow_the_language():
 def test_openais_names_keep_the_region_and_their_sex_where_a_voice_has_them():
     def model(**voices):
         sexes = {name: {"f": "female", "m": "male"}.get(name[0]) for name in voices}
-        fields = {"languages": (), "by_name_only": (), "language_of": voices.get}
+        fields = {"languages": (), "last_resorts": (), "language_of": voices.get}
         return SimpleNamespace(engine=SimpleNamespace(voices=voices, sexes=sexes, **fields))
 
     models = [

@@ -7,7 +7,7 @@ import pytest
 
 from speechgate.core.tts.synthesizer import Sentence
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts import piper
+from speechgate.engines.tts.piper import family as piper
 from tests.support.speech_models import steady_piper
 
 SOUNDS = dict(zip("абвгдежзиіклмнопрстуфхцчшяюєь", "abvhdɛʒzɪiklmnɒpɹstufhsʃʃaueː", strict=True))

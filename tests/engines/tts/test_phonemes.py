@@ -7,8 +7,8 @@ import regex
 from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP as KNOWN
 
 from benchmarks.harness.audio import SENTENCE
-from speechgate.engines.tts import phonemes
-from speechgate.engines.tts.phonemes import Phonemizer
+from speechgate.engines.tts.shared import phonemes
+from speechgate.engines.tts.shared.phonemes import Phonemizer
 
 ENGLISH = Phonemizer("en-us")
 

@@ -6,9 +6,10 @@ import pytest
 
 from benchmarks.harness.server import only, run, serve
 from speechgate.app.config.settings import Settings
-from speechgate.app.loading.tts import with_languages
+from speechgate.app.loading.models import Loader
 from speechgate.core.errors import StartupError
-from speechgate.engines.tts import piper, piper_catalogue
+from speechgate.engines.tts.piper import catalogue
+from speechgate.engines.tts.piper import family as piper
 from speechgate.engines.weights.hub import fetch
 from tests.support.hub import hub
 from tests.support.speech_models import relabelled_piper
@@ -52,11 +53,11 @@ def local_repository(tmp_path, monkeypatch):
     for path, content in repository().items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_bytes(content)
-    monkeypatch.setattr(piper_catalogue, "REPOSITORY", str(tmp_path))
+    monkeypatch.setattr(catalogue, "REPOSITORY", str(tmp_path))
 
 
 def test_the_best_open_voice_is_chosen_and_a_restricted_base_is_named(local_repository, caplog):
-    assert piper_catalogue.choose_voices(["German", "fr", "pt", "pt-br", "en"]) == [
+    assert catalogue.choose_voices(["German", "fr", "pt", "pt-br", "en"]) == [
         *("de_DE-e-medium", "fr_FR-a-medium", "pt_PT-tugão-medium", "pt_BR-a-medium"),
         "en_US-ljspeech-medium",
     ]
@@ -74,25 +75,25 @@ def test_the_best_open_voice_is_chosen_and_a_restricted_base_is_named(local_repo
 )
 def test_a_language_with_no_usable_voice_says_why(local_repository, tag, cause):
     with pytest.raises(StartupError, match=cause):
-        piper_catalogue.choose_voices([tag])
+        catalogue.choose_voices([tag])
 
 
 def test_missing_cards_are_not_taken_for_a_strict_licence(local_repository, tmp_path):
     (tmp_path / "fr/fr_FR/a/medium/MODEL_CARD").unlink()
     with pytest.raises(StartupError, match="gave no model cards for fr"):
-        piper_catalogue.choose_voices(["fr"])
+        catalogue.choose_voices(["fr"])
 
 
 def test_a_voice_is_not_loaded_twice(local_repository):
-    settings = Settings(speech_languages="en, fr,french")
-    tables = with_languages(settings.tts, settings.speech_languages)
+    settings = Settings(device="cpu", speech_languages="en, fr,french")
+    tables = [each.settings for each in Loader(1).plan(settings) if each.task == "tts"]
     assert [table.model for table in tables] == ["rhasspy/piper-voices", "fr_FR-a-medium"]
 
 
 def test_the_published_index_has_the_fields_that_the_choice_reads():
-    folder = fetch(piper_catalogue.REPOSITORY, ["voices.json"], lambda f: any(f.glob("voices.*")))
-    voices = piper_catalogue._speaking("de", json.loads((folder / "voices.json").read_bytes()))
-    assert piper_catalogue._card(voices["de_DE-thorsten-medium"]).startswith("de/de_DE/thorsten/")
+    folder = fetch(catalogue.REPOSITORY, ["voices.json"], lambda f: any(f.glob("voices.*")))
+    voices = catalogue._speaking("de", json.loads((folder / "voices.json").read_bytes()))
+    assert catalogue._card(voices["de_DE-thorsten-medium"]).startswith("de/de_DE/thorsten/")
 
 
 def test_a_voice_whose_phonemizer_is_not_installed_names_its_packages(tmp_path):

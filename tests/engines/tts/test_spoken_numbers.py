@@ -9,8 +9,8 @@ import pytest
 from benchmarks.harness.audio import wav
 from speechgate.core.tts.synthesizer import Sentence
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts import piper
-from speechgate.engines.tts.piper_defaults import BRYCE, JOHN, LJSPEECH, default_voices
+from speechgate.engines.tts.piper import family as piper
+from speechgate.engines.tts.piper.files import BRYCE, JOHN, LJSPEECH, default_voices
 from speechgate.text.english import spell_out
 
 SENTENCES = ("The total is 4,215 dollars.", "The town has 17,362 people.", "We sold 3,480 tickets.")

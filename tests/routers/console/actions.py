@@ -8,7 +8,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from benchmarks.harness.server import only
-from speechgate.engines.tts.piper_defaults import REPOSITORY
+from speechgate.engines.tts.piper.files import REPOSITORY
 
 KEY = "a/b+c=(d)"
 AUTHORIZED = {"authorization": f"Bearer {KEY}"}

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.harness.audio import samples_of
-from speechgate.engines.tts.piper_defaults import default_voices
+from speechgate.engines.tts.piper.files import default_voices
 from tests.routers.console.actions import button, choose, curl, drop, picture, type_into
 
 pytestmark = pytest.mark.slow

@@ -12,11 +12,10 @@ from tokenizers import Tokenizer
 
 from benchmarks.harness.audio import SENTENCE
 from benchmarks.harness.server import only, run, serve
-from speechgate.app.config.settings import EncoderSettings
-from speechgate.app.loading import retrieval as encoders
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.retrieval.encoder import Group, TokenizerOptions
 from speechgate.engines.retrieval import cl100k
+from speechgate.engines.retrieval.family import EmbedderSettings
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.weights.hub import fetch_checkpoint
 from tests.support.helpers import error_of
@@ -227,8 +226,8 @@ def test_values_that_are_not_finite_are_never_served(tmp_path):
 
 
 def test_a_group_that_runs_out_of_memory_is_halved_and_gives_the_same_rows(monkeypatch):
-    settings = EncoderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
-    engine = encoders.prepare(settings, Device(1), rerank=False)()
+    settings = EmbedderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
+    engine = settings.prepare(Device(1))()
     group = Group([*engine.tokenize([f"Text {at}." for at in range(7)], TokenizerOptions())])
     [whole], rows = engine.run([group]), engine._rows
 

@@ -8,8 +8,8 @@ from benchmarks.harness.server import only, run, serve
 from speechgate.audio.mel import log_mel, scaled
 from speechgate.core.models import ModelTask
 from speechgate.core.tts.synthesizer import AudioChunk
-from speechgate.engines.cosyvoice.codec import CosyVoice
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.speech_tokens.cosyvoice.codec import CosyVoice
 from tests.support.helpers import error_of
 from tests.support.rig import rigged
 from tests.support.token_models import write_graphs

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.harness.audio import silence, wav, wer
 from benchmarks.harness.server import only, serve
-from speechgate.engines.tts.piper_defaults import JOHN, LJSPEECH
+from speechgate.engines.tts.piper.files import JOHN, LJSPEECH
 from tests.support.dialogue import TURNS, data_url, dialogue, reference
 from tests.support.helpers import error_of
 from tests.support.speaker_models import spectrum_model

@@ -33,12 +33,6 @@ class ParakeetFiles:
     languages: tuple[str, ...]
 
 
-def is_parakeet(model: str) -> bool:
-    """Download the model, and say whether it is of this family."""
-    config = read_json(fetch_checkpoint(model, "config.json") / "config.json", optional=True)
-    return str(config.get("model_type")).startswith("parakeet")
-
-
 def prepare(model: str, device: Device, precision: str | None, on_torch: bool) -> ParakeetFiles:
     folder = fetch_checkpoint(model, "config.json", "tokenizer.json")
     config, languages = Config.read(folder), _languages(model, folder)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from speechgate.engines.runtime.onnx_rewrite import Rewriter
-from speechgate.engines.tts.piper_spline import BINS, inverse_spline
+from speechgate.engines.tts.piper.spline import BINS, inverse_spline
 
 _ENCODER = "enc_p.encoder."
 _FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types

@@ -7,30 +7,18 @@ import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.mel import log_mel, scaled
-from speechgate.core.errors import GatewayError, StartupError
+from speechgate.core.errors import GatewayError
 from speechgate.core.speech_tokens.codec import Codec, Spectrogram, TokenizeJob
 from speechgate.core.tts.synthesizer import AudioChunk
-from speechgate.engines.cosyvoice import decoder
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import open_sessions
 from speechgate.engines.runtime.torch_device import torch_device
-from speechgate.engines.weights.hub import fetch
+from speechgate.engines.speech_tokens.cosyvoice import decoder
 
 TOKENIZER = "speech_tokenizer_v2.onnx"
 _BINS, _FRAMES_PER_TOKEN = 128, 4
 _WINDOW, _OVERLAP = 3000, 400
 """In mel frames: windows of 30 s overlap by 4 s, and each drops its tokens for the outer 2 s."""
-
-
-def prepare(model: str, code: Path | None) -> Path:
-    """Download only the files that the codec needs, which leaves out the 3 GB LLM."""
-    if code:
-        decoder.import_code(code)
-    names = [TOKENIZER, *(decoder.FILES if code else ())]
-    folder = fetch(model, names, lambda folder: all((folder / name).is_file() for name in names))
-    if missing := [name for name in names if not (folder / name).is_file()]:
-        raise StartupError(f"it has no {missing[0]}, so it is not a CosyVoice2 model")
-    return folder
 
 
 class CosyVoice(Codec):

@@ -1,13 +1,10 @@
 """Piper voices on ONNX Runtime."""
 
 import math
-import re
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +13,17 @@ from numpy.typing import NDArray
 
 from speechgate.audio import Floats
 from speechgate.audio.level import gain_for
-from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Sex, Synthesizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import open_sessions
-from speechgate.engines.tts import phonemes, piper_graph
-from speechgate.engines.tts.config import TtsConfig
-from speechgate.engines.tts.phoneme_words import PhonemeWords
-from speechgate.engines.tts.piper_defaults import BRYCE, JOHN, REPOSITORY, default_voices
-from speechgate.engines.tts.pitch import sex_by_pitch
-from speechgate.engines.weights.cache import converted
+from speechgate.engines.tts.piper import graph
+from speechgate.engines.tts.piper.pitch import sex_by_pitch
+from speechgate.engines.tts.shared import phonemes
+from speechgate.engines.tts.shared.phoneme_words import PhonemeWords
 from speechgate.engines.weights.checkpoint import read_json
-from speechgate.engines.weights.hub import fetch
 from speechgate.text.languages import language_code
 from speechgate.text.numbers import spell_digits
 
-SETTINGS = {"voices"}
-
-_VOICE_NAME = re.compile(r"[a-z]{2,3}_[A-Z]{2}-\w+-(x_low|low|medium|high)")
-_EXTRAS = {"pinyin": "zh", "japanese": "ja", "thai": "th"}
 _MAX_PHONEMES = 400
 _MIN_CHUNK_SECONDS, _MAX_CHUNK_SECONDS = 0.55, 6.0
 """The minimum is just over half a second because some clients play audio in blocks of that size."""
@@ -64,67 +53,14 @@ class VoiceFiles:
     """The planner and the renderer, or the original graph if it could not be split."""
 
 
-def fetch_voices(model: str, names: Sequence[str]) -> dict[str, Path]:
-    """Each voice's .onnx file. With no names: the default voices, or all that `model` holds."""
-    if (file := Path(model).expanduser()).is_file():
-        return {file.stem: file}
-    if _VOICE_NAME.fullmatch(model) and not file.exists():
-        model, names = REPOSITORY, [model]
-    names = names or (default_voices() if model == REPOSITORY else ())
-
-    def found(folder: Path) -> dict[str, Path]:
-        files = sorted(folder.rglob("*.onnx"))
-        return {file.stem: file for file in files if Path(f"{file}.json").is_file()}
-
-    def complete(folder: Path) -> bool:
-        voices = found(folder)
-        return bool(voices) and all(name in voices for name in names)
-
-    patterns = [f"*{name}.onnx{end}" for name in names or [""] for end in ("", ".json")]
-    voices = found(fetch(model, patterns, complete))
-    if missing := [name for name in names if name not in voices]:
-        raise StartupError(f"it has no voice named {', '.join(missing)}")
-    if not voices:
-        raise StartupError("it has no Piper voice: a NAME.onnx file with NAME.onnx.json beside it")
-    return {name: voices[name] for name in names or voices}
-
-
-def prepare(config: TtsConfig, device: Device) -> Callable[[], Synthesizer]:
-    files = fetch_files(config.model, config.voices)
-    replaced = config.model == REPOSITORY and not config.voices and BRYCE in files
-    return partial(Piper, files, device, [JOHN] if replaced else [])
-
-
-def fetch_files(model: str, names: Sequence[str]) -> dict[str, VoiceFiles]:
-    prepared = {}
-    for name, file in fetch_voices(model, names).items():
-        _check_phonemizer(name, read_json(config := Path(f"{file}.json")))
-        folder = converted(file, piper_graph.VARIANT, partial(piper_graph.split, file))
-        parts = [folder / piper_graph.PLANNER, folder / piper_graph.RENDERER]
-        prepared[name] = VoiceFiles(config, parts if parts[0].is_file() else [file])
-    return prepared
-
-
-def _check_phonemizer(name: str, config: Mapping[str, Any]) -> None:
-    """A voice that does not use eSpeak needs the packages of one of piper-tts's extras."""
-    extra = _EXTRAS.get(config.get("phoneme_type", ""))
-    needed = (each for each in metadata.requires("piper-tts") or () if f'== "{extra}"' in each)
-    packages = (re.split(r"[^\w.-]", each)[0] for each in needed)
-    if missing := [each for each in packages if not any(metadata.distributions(name=each))]:
-        raise StartupError(
-            f"the voice {name} needs {', '.join(missing)}. "
-            f"Run `{sys.executable} -m pip install 'piper-tts[{extra}]'`"
-        )
-
-
 class Piper(Synthesizer):
     framework, precision = "onnxruntime", "float32"
 
     def __init__(
-        self, files: Mapping[str, VoiceFiles], device: Device, by_name_only: Sequence[str] = ()
+        self, files: Mapping[str, VoiceFiles], device: Device, last_resorts: Sequence[str] = ()
     ) -> None:
-        self.by_name_only = by_name_only
-        graphs = [graph for each in files.values() for graph in each.graphs]
+        self.last_resorts = last_resorts
+        graphs = [file for each in files.values() for file in each.graphs]
         sessions, device = open_sessions(graphs, device)
         self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
         # Under load, a step on each core does more. The steps can share a session and its threads.
@@ -134,7 +70,7 @@ class Piper(Synthesizer):
         self.times_words = all(len(each.graphs) > 1 for each in files.values())
         for name, each in files.items():
             voice = _Voice(
-                read_json(each.config), self.threads, *(sessions[graph] for graph in each.graphs)
+                read_json(each.config), self.threads, *(sessions[file] for file in each.graphs)
             )
             self._speakers[name] = voice, voice.config.default_speaker_id
             if voice.config.num_speakers > 1:
@@ -175,7 +111,7 @@ class _Voice:
         )
         self._respellings = _RESPELLINGS.get(config.get("dataset", ""), {})
         self._planner, self._renderer, self._threads = planner, renderer, threads
-        self._context = piper_graph.vocoder_context(config["audio"].get("quality"))
+        self._context = graph.vocoder_context(config["audio"].get("quality"))
         self._seconds_per_frame = 1e-3  # render time, as last measured
         self._gains: dict[int, float] = {}
         self.sex: Sex | None = None
@@ -260,7 +196,7 @@ class _Voice:
 
     def _render(self, plan: list[Floats], frames: range) -> Floats:
         started = time.perf_counter()
-        samples = piper_graph.render(self._renderer, plan, frames, self._context, self._threads)
+        samples = graph.render(self._renderer, plan, frames, self._context, self._threads)
         self._seconds_per_frame = (time.perf_counter() - started) / (len(frames) + self._context)
         return samples
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from speechgate.audio import Floats
-from speechgate.engines.tts.piper_planner import Planner
-from speechgate.engines.tts.piper_renderer import KEEP_FROM, KEEP_TO, ROWS, Renderer
+from speechgate.engines.tts.piper.planner import Planner
+from speechgate.engines.tts.piper.renderer import KEEP_FROM, KEEP_TO, ROWS, Renderer
 
 VARIANT = "piper-fused"
 """The cache entry's name. It changes when the graphs do."""

@@ -60,7 +60,7 @@ class Phonemizer(NamedTuple):
 
     def _sentences(self, text: str) -> list[list[str]]:
         """A text that crashes the phonemizer is read in halves."""
-        from speechgate.engines.tts import espeak
+        from speechgate.engines.tts.shared import espeak
 
         try:
             return next(iterate(espeak.sentences, text, self.kind, self.voice, self.vowel_clusters))

@@ -6,8 +6,8 @@ has little audio buffered.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,16 +18,11 @@ from speechgate.audio.level import faded, sounding
 from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Sex, Synthesizer
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.runtime.onnx_graph import INT8_VARIANT
 from speechgate.engines.runtime.onnx_session import freeing_arena, open_sessions
-from speechgate.engines.tts import kokoro_graph, phonemes
-from speechgate.engines.tts.config import TtsConfig
-from speechgate.engines.tts.phoneme_words import PhonemeWords
-from speechgate.engines.weights.cache import converted
+from speechgate.engines.tts.kokoro import graph
+from speechgate.engines.tts.shared import phonemes
+from speechgate.engines.tts.shared.phoneme_words import PhonemeWords
 from speechgate.engines.weights.checkpoint import read_json
-from speechgate.engines.weights.hub import fetch
-
-SETTINGS = {"voices", "voices_folder", "precision"}
 
 _RATE = 24_000
 _GAIN = np.float32(1.5)
@@ -55,52 +50,6 @@ class KokoroFiles:
     precision: str = "float32"
 
 
-def prepare(config: TtsConfig, device: Device) -> Callable[[], Synthesizer]:
-    folder = Path(config.voices_folder).expanduser() if config.voices_folder else None
-    precision = config.precision or ("float32" if device.gpu else "int8")
-    if precision != "float32" and (precision != "int8" or device.gpu):
-        raise StartupError(f"Kokoro cannot run in {precision}; use float32, or on a CPU int8")
-    files = fetch_files(config.model, config.voices, folder)
-    return partial(Kokoro, convert(files, precision), device)
-
-
-def convert(files: KokoroFiles, precision: str) -> KokoroFiles:
-    """A graph that is not laid out as the published one runs as it is, and gives no word times."""
-    make = partial(kokoro_graph.convert, files.graph, precision)
-    variant = INT8_VARIANT if precision == "int8" else precision
-    graph = converted(files.graph, f"kokoro-{variant}", make) / kokoro_graph.FILE
-    return replace(files, graph=graph, precision=precision) if graph.is_file() else files
-
-
-def fetch_files(model: str, names: Sequence[str], voices_folder: Path | None) -> KokoroFiles:
-    def graph_in(folder: Path) -> Path:
-        nested = folder / "onnx/model.onnx"
-        return nested if nested.is_file() else folder / "model.onnx"
-
-    def voices_in(folder: Path) -> dict[str, Path]:
-        files = sorted((voices_folder or folder / "voices").glob("*.bin"))
-        return {file.stem: file for file in files if file.stem[0] not in "jz."}
-
-    def complete(folder: Path) -> bool:
-        whole = graph_in(folder).is_file() and (folder / "tokenizer.json").is_file()
-        return whole and bool(voices_folder or voices_in(folder))
-
-    patterns = ["*.json", "onnx/model.onnx", *([] if voices_folder else ["voices/*.bin"])]
-    folder = fetch(model, patterns, complete)
-    if not graph_in(folder).is_file():
-        raise StartupError("it has no onnx/model.onnx; use onnx-community/Kokoro-82M-v1.0-ONNX")
-    voices = voices_in(folder)
-    if not voices:
-        raise StartupError(
-            f"there is no voice in {voices_folder or folder / 'voices'}. "
-            "Set voices_folder to a folder of its NAME.bin files"
-        )
-    if missing := [name for name in names if name not in voices]:
-        raise StartupError(f"it has no voice named {missing[0]}; it has {', '.join(voices)}")
-    chosen = {name: voices[name] for name in names or voices}
-    return KokoroFiles(graph_in(folder), folder / "tokenizer.json", chosen)
-
-
 class Kokoro(Synthesizer):
     framework, aliases = "onnxruntime", ("kokoro",)
     languages = tuple(dict.fromkeys(tag.partition("-")[0] for tag in _LANGUAGES.values()))
@@ -113,7 +62,7 @@ class Kokoro(Synthesizer):
         sessions, device = open_sessions([files.graph], device, arena=True)
         self._run_options = None if device.gpu else freeing_arena()
         self._session, self.precision = sessions[files.graph], files.precision
-        self.times_words = files.graph.name == kokoro_graph.FILE
+        self.times_words = files.graph.name == graph.FILE
         self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
 
     def language_of(self, voice: str) -> str | None:
@@ -174,7 +123,7 @@ class Kokoro(Synthesizer):
         }
         samples, *others = self._session.run(None, inputs, self._run_options)
         frames = others[0].ravel()[:-1] if self.times_words else np.zeros(1, np.float32)
-        return samples.ravel(), frames.cumsum() * kokoro_graph.FRAME_SECONDS - _EARLY_SECONDS
+        return samples.ravel(), frames.cumsum() * graph.FRAME_SECONDS - _EARLY_SECONDS
 
 
 def _clauses_within(run: Sequence[str], lead: float) -> int:

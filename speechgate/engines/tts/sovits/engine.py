@@ -2,8 +2,7 @@
 
 import io
 import wave
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 
 import httpx
 import numpy as np
@@ -11,19 +10,10 @@ import numpy as np
 from speechgate.audio.level import normalized_loudness
 from speechgate.core.errors import StartupError, UpstreamError
 from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Synthesizer
-from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts.config import Reference, TtsConfig
+from speechgate.engines.tts.shared.references import Reference
 from speechgate.text.languages import language_code
 
-SETTINGS = {"url", "language", "references"}
-
 _TIMEOUT = httpx.Timeout(120, connect=5)
-
-
-def prepare(config: TtsConfig, device: Device) -> Callable[[], Synthesizer]:
-    if not config.url:
-        raise StartupError("GPT-SoVITS needs a [[tts]] table with the url of its api_v2 server")
-    return partial(Sovits, config.url, config.references, config.language or "en")
 
 
 class Sovits(Synthesizer):

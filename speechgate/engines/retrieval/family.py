@@ -1,19 +1,50 @@
-"""Builds an embedding or rerank engine from its settings."""
+"""The settings of an embedder or a cross-encoder, and the choice of its engine."""
 
-from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Annotated, Literal
 
-from speechgate.app.config.settings import EncoderSettings
+from pydantic import StringConstraints
+
 from speechgate.core.errors import StartupError
-from speechgate.core.retrieval.encoder import TextEncoder
-from speechgate.engines.retrieval import bert, files, modernbert, on_torch
+from speechgate.engines.family import Load, ModelSettings
+from speechgate.engines.retrieval import bert, cl100k, files, modernbert, on_torch
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.torch_device import import_extra, torch_precision
+from speechgate.engines.tables import ANY_CASE, Precision
+
+_Verbatim = Annotated[str, StringConstraints(strip_whitespace=False)]
 
 
-def prepare(settings: EncoderSettings, device: Device, rerank: bool) -> Callable[[], TextEncoder]:
-    """Download and convert the model, and return the function that loads it."""
+class EncoderSettings(ModelSettings):
+    precision: Precision | None = None
+    runtime: Annotated[Literal["auto", "torch"], ANY_CASE] = "auto"
+    trust_remote_code: bool = False
+    prompts: dict[Literal["query", "document", "default"], _Verbatim] = {}
+
+    published = ("sentence-transformers/all-", "cross-encoder/ms-marco-")
+
+
+class EmbedderSettings(EncoderSettings):
+    default_model = "sentence-transformers/all-MiniLM-L6-v2"
+
+    def prepare(self, device: Device) -> Load:
+        load = _prepare(self, device, rerank=False)
+        cl100k.fetch_table(again=False)
+        return load
+
+    def retry_downloads(self) -> None:
+        cl100k.fetch_table(again=True)
+
+
+class CrossEncoderSettings(EncoderSettings):
+    default_model = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
+    def prepare(self, device: Device) -> Load:
+        return _prepare(self, device, rerank=True)
+
+
+def _prepare(settings: EncoderSettings, device: Device, rerank: bool) -> Load:
     model, trusted = settings.model, settings.trust_remote_code
     description = files.fetch_description(model, rerank)
     if files.has_own_code(description) and not trusted:

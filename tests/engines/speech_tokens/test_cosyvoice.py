@@ -18,9 +18,9 @@ from benchmarks.harness.server import only, serve
 from speechgate.audio.mel import log_mel, scaled
 from speechgate.core.errors import StartupError
 from speechgate.core.speech_tokens.codec import TokenizeJob
-from speechgate.engines.cosyvoice import decoder
-from speechgate.engines.cosyvoice.codec import CosyVoice
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.speech_tokens.cosyvoice import decoder
+from speechgate.engines.speech_tokens.cosyvoice.codec import CosyVoice
 from tests.support.token_models import write_graphs
 
 pytestmark = pytest.mark.slow

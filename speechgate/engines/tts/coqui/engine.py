@@ -3,8 +3,7 @@
 import logging
 import tempfile
 import wave
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,11 +17,9 @@ from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Synthesizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.torch_device import import_extra, torch_device
-from speechgate.engines.tts.config import TtsConfig
 from speechgate.text.languages import language_code
 from speechgate.text.numbers import spell_digits
 
-SETTINGS = {"vocoder", "language", "references"}
 CATALOGUE = "tts_models/"
 
 _XTTS_CLONING = {
@@ -34,60 +31,6 @@ _XTTS_CLONING = {
 """The arguments of XTTS's `clone_voice`, and the settings in config.json that give them."""
 
 log = logging.getLogger(__name__)
-
-
-def prepare(config: TtsConfig, device: Device) -> Callable[[], Synthesizer]:
-    clips = {name: Path(each.audio).expanduser() for name, each in config.references.items()}
-    paths = fetch_files(config.model, config.vocoder)
-    return partial(Coqui, config.model, paths, config.language, clips, device)
-
-
-def fetch_files(model: str, vocoder: str | None) -> dict[str, str]:
-    """Download the model if necessary, and return the path arguments for `TTS.api.TTS`."""
-    api = import_extra("TTS.api", "coqui")
-    logging.getLogger("TTS").setLevel(logging.ERROR)  # its warnings repeat the caller's text
-    manager = api.ModelManager(progress_bar=True)
-    manager.ask_tos = _refuse_terms
-    if model.startswith(CATALOGUE) and not Path(model).exists():
-        weights, config, entry = _download(manager, model)
-        vocoder = vocoder or entry.get("default_vocoder")
-    else:
-        weights, config = _local(model)
-    paths = {"model_path": str(weights), "config_path": str(config)}
-    if vocoder:
-        in_catalogue = vocoder.startswith("vocoder_models/") and not Path(vocoder).exists()
-        weights, config, *_ = _download(manager, vocoder) if in_catalogue else _local(vocoder)
-        paths |= {"vocoder_path": str(weights), "vocoder_config_path": str(config)}
-    return paths
-
-
-def _refuse_terms(folder: Path) -> bool:
-    """Replaces Coqui's licence prompt on standard input, since only the operator may accept it."""
-    folder.rmdir()
-    raise StartupError(
-        "its licence has terms to accept. Read them, and if you agree, set COQUI_TOS_AGREED=1"
-    )
-
-
-def _download(manager: Any, name: str) -> Any:
-    if name not in manager.list_models() and "/fairseq/" not in name:
-        raise StartupError(f"Coqui's catalogue has no {name}; `tts --list_models` lists it")
-    return manager.download_model(name)
-
-
-def _local(model: str) -> tuple[Path, Path]:
-    """The checkpoint, and the config.json beside it. XTTS loads from its folder."""
-    path = Path(model).expanduser()
-    folder = path if path.is_dir() else path.parent
-    if not path.exists() or not (folder / "config.json").is_file():
-        raise StartupError(f"{path} is not a checkpoint or a folder, with a config.json beside it")
-    if (folder / "vocab.json").is_file():
-        return folder, folder / "config.json"
-    names = ("model.pth", "model_file.pth", "best_model.pth")
-    found = [path] if path.is_file() else [folder / n for n in names if (folder / n).is_file()]
-    if not found:
-        raise StartupError(f"{folder} has no {' or '.join(names)}; name the checkpoint itself")
-    return found[0], folder / "config.json"
 
 
 def _read_clip(clip: Path | str) -> Floats:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from speechgate.core.errors import StartupError
-from speechgate.engines.tts.piper_defaults import LJSPEECH, REPOSITORY
+from speechgate.engines.tts.piper.files import LJSPEECH, REPOSITORY
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.engines.weights.hub import fetch
 from speechgate.text.languages import language_code, subtags
@@ -39,10 +39,10 @@ def choose_voices(tags: Sequence[str]) -> list[str]:
     chosen = {}
     try:
         if others:
-            index = read_json(_fetch([_INDEX]) / _INDEX)
+            index = read_json(fetch(REPOSITORY, [_INDEX]) / _INDEX)
             offered = {tag: _speaking(tag, index) for tag in others}
             cards = [_card(entry) for voices in offered.values() for entry in voices.values()]
-            folder = _fetch([_INDEX, *filter(None, cards)])
+            folder = fetch(REPOSITORY, [_INDEX, *filter(None, cards)])
             chosen = {tag: _best(tag, voices, folder) for tag, voices in offered.items()}
     except StartupError as error:
         raise StartupError(f"Cannot choose voices for speech_languages: {error}.") from error
@@ -86,10 +86,6 @@ def _best(tag: str, voices: dict[str, Any], folder: Path) -> str:
             *(best.name, best.base, REPOSITORY),
         )
     return best.name
-
-
-def _fetch(files: Sequence[str]) -> Path:
-    return fetch(REPOSITORY, files, lambda folder: all((folder / f).is_file() for f in files))
 
 
 def _judged(name: str, entry: dict[str, Any], card: Path) -> _Candidate | None:

@@ -1,0 +1,1 @@
+"""The engines that turn speech into tokens and back."""

@@ -1,0 +1,1 @@
+"""Coqui TTS, on torch."""

@@ -1,0 +1,1 @@
+"""Phonemes and their times, for any speech family."""

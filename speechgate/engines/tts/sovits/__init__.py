@@ -1,0 +1,1 @@
+"""GPT-SoVITS, on a server of its own."""

@@ -70,7 +70,10 @@ def test_the_log_shows_a_misspelt_variable_the_count_of_keys_and_a_refusal(monke
 def test_every_route_but_probes_and_docs_needs_the_key():
     with rigged() as rig:
         del rig.http.headers["authorization"]
-        paths = rig.http.get("/openapi.json").json()["paths"]
+        document = rig.http.get("/openapi.json").json()
+        assert document["security"] == [{"key": []}]
+        assert document["components"]["securitySchemes"]["key"]["scheme"] == "bearer"
+        paths = document["paths"]
         for path in ("/health", "/ready", "/docs"):
             assert rig.http.get(path).status_code == rig.http.head(path).status_code == 200
         for path in paths.keys() - {"/health", "/ready"}:

@@ -1,5 +1,6 @@
 """The `speechgate` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -30,8 +31,10 @@ def main() -> None:
         if arguments.command == "transcribe":
             sys.exit(transcribe.run(arguments, settings))
         if arguments.command == "serve":
+            gc.disable()  # imports leave no garbage, and looking for it takes a third of their time
             from speechgate.app.serving.server import serve
 
+            gc.enable()
             serve(settings, read_settings)
         else:
             from speechgate.app.loading.models import pull

@@ -4,8 +4,9 @@ import asyncio
 import os
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -135,10 +136,14 @@ def create_app(
             expose_headers=_EXPOSED_HEADERS,
         )
     if core.keys.required:  # gives /docs a field for the key
-        document = app.openapi()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"key": []}]
+        app.openapi = partial(_with_key, app.openapi)  # type: ignore[method-assign]
     return app
+
+
+def _with_key(openapi: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    document = openapi()
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    return document | {"security": [{"key": []}]}
 
 
 def _set_spool_folder(folder: Path) -> None:

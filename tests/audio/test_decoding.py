@@ -17,9 +17,14 @@ from benchmarks.harness.audio import encode, manifest, samples_of, silence, wav
 from speechgate.audio import channels
 from speechgate.audio.decode import AudioError, decode
 from speechgate.audio.recording import in_worker
-from tests.audio.files import read_whole
+from tests.audio.files import read_whole, tone_file
 
 TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(32_000) / 16_000)).astype(np.float32)
+
+
+def as_pcm(samples):
+    """What a 16-bit file of these samples has to decode to."""
+    return (samples * 32767).astype("<i2") / 32768
 
 
 def decoded(content):
@@ -33,12 +38,15 @@ def windows_of(content, max_seconds=3600):
 def test_every_collected_file_decodes_to_its_length_or_names_its_codec(data):
     refused = []
     for row in manifest(data / "formats") + manifest(data / "wild"):
+        content = row["path"].read_bytes()
         try:
-            seconds = len(decoded(row["path"].read_bytes())) / 16_000
+            seconds = len(decoded(content)) / 16_000
         except AudioError as error:
             refused.append(str(error).split(" of ")[1].split(",")[0])
         else:
-            assert seconds == pytest.approx(row.get("duration") or seconds, abs=0.1), row["path"]
+            if (expected := row["duration"]) is None:
+                expected = len(samples_of(content, metadata_errors="ignore")) / 16_000
+            assert seconds == pytest.approx(expected, abs=0.1), row["path"]
     assert sorted(refused) == [
         *("36-bit PCM", "45-bit PCM", "53-bit PCM"),
         *("big-endian 32-bit PCM", "big-endian 32-bit float PCM"),
@@ -62,20 +70,21 @@ def test_a_stereo_file_by_libsndfile_keeps_its_length_pitch_and_level(kind):
     assert np.abs(samples[: len(TONE)] - TONE)[800:-800].max() < 0.03
 
 
-def test_damaged_files_are_decoded_or_refused_and_never_crash():
-    chance, outcomes = random.Random(0), set()
-    kinds = [("wav", "pcm_s16le"), ("mp3", "mp3"), ("ipod", "aac"), ("webm", "libopus")]
-    for whole in (encode(TONE, *kind) for kind in [*kinds, ("flac", "flac")]):
-        for _ in range(60):
-            content = bytearray(whole[: chance.choice([len(whole), chance.randrange(len(whole))])])
-            for _ in range(3):
-                if content:
-                    content[chance.randrange(min(len(content), 200))] = chance.randrange(256)
-            try:
-                outcomes.add(np.isfinite(decoded(bytes(content))).all())
-            except AudioError:
-                outcomes.add("refused")
-    assert outcomes == {True, "refused"}
+@pytest.mark.parametrize("kind", ["wav", "mp3", "m4a", "webm", "flac"])
+def test_a_damaged_header_is_refused_with_a_cause_or_mostly_read_past(kind):
+    chance, whole, lengths = random.Random(0), tone_file(kind), []
+    for _ in range(60):
+        content = bytearray(whole[: chance.choice([len(whole), chance.randrange(1, len(whole))])])
+        for _ in range(3):
+            content[chance.randrange(min(len(content), 200))] = chance.randrange(256)
+        try:
+            samples = decoded(bytes(content))
+        except AudioError as error:
+            assert str(error).startswith(("is ", "has "))
+        else:
+            assert np.isfinite(samples).all()
+            lengths.append(len(samples))
+    assert sum(abs(length - len(TONE)) < 2000 for length in lengths) >= 10
 
 
 def test_an_mp3_that_was_wrapped_as_pcm_is_recognized():
@@ -106,7 +115,7 @@ def test_an_m4a_with_its_index_at_the_end_decodes():
 def test_a_wav_with_a_streaming_header_decodes_whole(size):
     content = bytearray(wav(TONE))
     content[4:8] = content[40:44] = struct.pack("<I", size)
-    assert np.array_equal(decoded(bytes(content)), decoded(wav(TONE)))
+    assert np.array_equal(decoded(bytes(content)), as_pcm(TONE))
 
 
 def rf64(samples, size):
@@ -120,7 +129,7 @@ def test_a_wav_that_its_recorder_did_not_close_decodes_whole(size):
     samples = np.concatenate([silence(1), TONE])
     plain = wav(samples[: size // 2])[:44] + wav(samples)[44:]
     for file in (plain, rf64(samples, size)):
-        assert np.array_equal(decoded(file), decoded(wav(samples)))
+        assert np.array_equal(decoded(file), as_pcm(samples))
 
 
 NOISE = random.Random(0).randbytes(200_000)
@@ -141,7 +150,7 @@ NOISE = random.Random(0).randbytes(200_000)
 )
 def test_what_surrounds_a_wavs_samples_is_not_taken_for_sound(before, after):
     for file in (wav(TONE), rf64(TONE, 64_000)):
-        assert np.array_equal(decoded(before + file + after), decoded(wav(TONE)))
+        assert np.array_equal(decoded(before + file + after), as_pcm(TONE))
 
 
 def test_the_padding_after_a_wavs_samples_is_not_searched():
@@ -153,7 +162,7 @@ def test_the_padding_after_a_wavs_samples_is_not_searched():
             return super().seek(*arguments)
 
     file = Counted(wav(TONE) + bytes(1_000_000))
-    assert np.array_equal(np.concatenate([*decode(file)]).ravel(), decoded(wav(TONE)))
+    assert np.array_equal(np.concatenate([*decode(file)]).ravel(), as_pcm(TONE))
     assert file.seeks < 1000
 
 
@@ -161,11 +170,12 @@ def test_a_wavs_chunks_may_come_in_any_order():
     riff, format, samples = wav(TONE)[:12], wav(TONE)[12:36], wav(TONE)[36:]
     junk = b"JUNK" + struct.pack("<I", 200_000) + b"junk" * 50_000
     for chunks in ((junk, format, samples), (format, samples, junk), (samples, format)):
-        assert np.array_equal(decoded(riff + b"".join(chunks)), decoded(wav(TONE)))
+        assert np.array_equal(decoded(riff + b"".join(chunks)), as_pcm(TONE))
 
 
 def test_tags_in_a_broken_encoding_are_harmless():
     content = encode(TONE, "wav", "pcm_s16le", title="cafX").replace(b"cafX", b"caf\xe9")
+    assert b"caf\xe9" in content
     assert len(decoded(content)) == len(TONE)
 
 

@@ -3,6 +3,7 @@
 import io
 import random
 import struct
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from speechgate.audio.pcm import PcmStream
 from speechgate.audio.phrases import Endpointer
 from speechgate.audio.separation import ChannelSurvey
 from speechgate.audio.tracks import TrackChoice
+from speechgate.audio.vad import VoiceDetector
 from speechgate.audio.windows import Chunking
 from tests.audio.files import KINDS, tone, tone_file
 
@@ -20,6 +22,13 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 EDGES = (0, 1, 2, 3, 6, 8, 64, 65, 255, 256, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**63)
 NAMES = (b"data", b"fmt ", b"ds64", b"SSND", b"COMM", b"desc", b"LIST", b"ID3\4", b"moof", b"OggS")
+
+
+@pytest.fixture(autouse=True)
+def everything_is_speech(monkeypatch):
+    """The detector finds no speech in a tone or in noise, so there would be no window to check."""
+    detect = VoiceDetector.__call__
+    monkeypatch.setattr(VoiceDetector, "__call__", lambda *given: detect(*given).clip(min=0.9))
 
 
 def mutated(chance, files):
@@ -60,24 +69,26 @@ def outcome(content, by_channel):
     survey.step()
     steps = reader._steps(io.BytesIO(content), None, TrackChoice(), by_channel, Chunking(), 20, 28)
     try:
-        for window in (window for step in steps for window in step.windows):
-            assert 0 <= window.speech.min() <= window.speech.max() <= 1
-            assert np.abs(window.samples).max() < 1.001
+        windows = [window for step in steps for window in step.windows]
     except AudioError as error:
         assert str(error).startswith(("is ", "has ", "changes "))
         return "refused"
-    return "read"
+    for window in windows:
+        assert window.speech.max() <= 1  # which NaN is not
+        assert np.abs(window.samples).max() < 1.001
+    return "read" if windows else "empty"
 
 
 def test_a_mutated_file_is_read_or_refused():
     chance, files = random.Random(0), [tone_file(kind, 0.5) for kind in KINDS]
-    outcomes = {outcome(mutated(chance, files), at % 8 == 0) for at in range(200)}
-    assert outcomes == {"read", "refused"}
+    outcomes = Counter(outcome(mutated(chance, files), at % 8 == 0) for at in range(200))
+    assert outcomes["read"] > 70 and outcomes["refused"] > 20
 
 
 def test_a_file_of_any_format_and_samples_is_read_or_refused():
     chance = random.Random(0)
-    assert {outcome(generated(chance), at % 2 == 0) for at in range(30)} == {"read", "refused"}
+    outcomes = Counter(outcome(generated(chance), at % 2 == 0) for at in range(30))
+    assert outcomes["read"] > 10 and outcomes["refused"]
 
 
 @pytest.mark.parametrize("codec", ["pcm_mulaw", "pcm_s16le", "pcm_s24le", "pcm_s32le"])

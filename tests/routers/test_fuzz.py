@@ -1,12 +1,13 @@
 """Seeded fuzzing of a real server: no 5xx, and no reply that the OpenAPI document lacks."""
 
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
 from benchmarks.harness.audio import encode, samples_of
@@ -30,8 +31,8 @@ def api(server):
     return schemathesis.openapi.from_url(f"{server.url}/openapi.json")
 
 
-def conforms(api, path, reply):
-    assert reply.status_code < 500, reply.text
+def conforms(api, path, reply, *refusals):
+    assert reply.status_code in (200, *refusals), reply.text
     reply.request.read()
     api[path]["POST"].validate_response(reply)
 
@@ -54,16 +55,20 @@ def test_schemathesis_finds_nothing(everything, tmp_path):
 
 @seed(1)
 @FUZZ
+@example(text="It costs $20.", voice="ash")
 @given(text=ANY_TEXT | MARKED_TEXT, voice=st.just("ash") | ANY_TEXT)
 def test_any_text_is_spoken_or_refused(server, api, text, voice):
-    for path, body in (
+    """Plain words with a known voice and model have to be served."""
+    refusals = [] if voice == "ash" and re.fullmatch(r"[ -~]*\w[ -~]*", text, re.A) else [400]
+    for path, body, *more in (
         ("/v1/audio/speech", {"input": text, "voice": voice, "response_format": "pcm"}),
         ("/v1/embeddings", {"input": [text, voice]}),
-        ("/v1/embeddings", {"input": text, "model": voice}),
+        ("/v1/embeddings", {"input": text, "model": voice}, 404),
         ("/v2/rerank", {"query": voice, "documents": [text], "return_documents": True}),
     ):
         headers = {"content-type": "application/json"}
-        conforms(api, path, server.http.post(path, content=json.dumps(body), headers=headers))
+        reply = server.http.post(path, content=json.dumps(body), headers=headers)
+        conforms(api, path, reply, *refusals, *more)
 
 
 @pytest.fixture(scope="module")
@@ -83,4 +88,9 @@ def test_any_damaged_recording_is_transcribed_or_refused(server, api, recordings
         file[at] = byte
     file = bytes(file[: data.draw(st.none() | places)])
     path, fields = "/v1/audio/transcriptions", {"response_format": format, "language": "en"}
-    conforms(api, path, server.http.post(path, files={"file": file}, data=fields))
+    reply = server.http.post(path, files={"file": file}, data=fields)
+    if file in recordings and format != "diarized_json":  # which needs two channels
+        conforms(api, path, reply)
+    else:
+        conforms(api, path, reply, 400)
+        assert reply.is_success or reply.json()["error"]["param"] == "file"

@@ -57,9 +57,14 @@ def test_every_word_is_placed_in_order_and_only_the_scanner_removes_letters():
 
 def test_replacing_in_words_agrees_with_replacing_in_their_text():
     names = Replacements({"a": "one two", "12 m": "x", "京": "都", "st dr": "road"})
+    changed = 0
     for text, _ in texts(300):
+        text = text.replace("IV", " 12 m ").replace("hPa", " St Dr. ")
         words = [Word(each, 0, 1) for each in regex.findall(r"\s*\S+", text)]
-        assert join(names.correct_words(words)) == names.correct(join(words)), ascii(text)
+        corrected = names.correct(join(words))
+        assert join(names.correct_words(words)) == corrected, ascii(text)
+        changed += corrected != join(words)
+    assert changed > 50
 
 
 def calls_in_each_step(text):

@@ -3,13 +3,14 @@
 import errno
 import io
 import json
+import os
 import socket
 import tempfile
 import time
+from pathlib import Path
 
 import av
 import numpy as np
-import psutil
 import pytest
 
 from benchmarks.harness.audio import encode, silence
@@ -30,11 +31,14 @@ def test_uploads_share_a_budget_in_their_folder_and_leave_nothing(tmp_path, monk
     monkeypatch.setattr(tempfile, "tempdir", None)
 
     def spooled():
-        return [each for each in psutil.Process().open_files() if str(tmp_path) in each.path]
+        """The open files in the folder. They have no name, so psutil does not list them."""
+        opened = map(os.path.realpath, Path("/proc/self/fd").iterdir())
+        return [each for each in opened if each.startswith(str(tmp_path))]
 
     with rigged(max_spool_bytes="5 MB", spool_folder=str(tmp_path)) as rig:
         with open_request(rig, PART + bytes(2_000_000), 4_000_000, **UPLOAD):
             wait_for(lambda: sum(each.spooled for each in [*rig.core.registry.active]) > 2_000_000)
+            wait_for(spooled)
             with open_request(rig, b"", 4_000_000, **UPLOAD) as second:
                 head = second.recv(1000)
             assert head.split()[1] == b"429"
@@ -74,14 +78,14 @@ def test_an_upload_that_stalls_or_trickles_gets_a_408(trickle):
         assert connection.recv(100).split()[1] == b"408"
 
 
-@pytest.mark.parametrize("stream", [b"true", b"false"])
-def test_a_stalled_reader_loses_its_place_and_its_connection(stream):
+@pytest.mark.parametrize(("stream", "sentences"), [(b"true", range(1, 10)), (b"false", [100])])
+def test_a_stalled_reader_loses_its_place_and_its_connection(stream, sentences):
     with rigged(stall_seconds=0.5) as rig:
         rig.engine.gate.set()
         with open_request(rig, MINUTES[:-1] + b', "stream": %b}' % stream):
             assert recorded(rig, "timeout")["error"] == "stalled"
             wait_for(lambda: len(rig.server.server_state.connections) == 1)  # the test's client
-    assert len(rig.engine.said) < 10 or stream == b"false"
+    assert len(rig.engine.said) in sentences
 
 
 def test_a_slow_reader_is_not_taken_for_a_stalled_one():

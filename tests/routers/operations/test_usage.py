@@ -176,9 +176,12 @@ def test_an_abandoned_chat_counts_the_tokens_that_had_come(rig):
 
 def test_a_refused_request_counts_for_nothing(rig):
     with adds(rig.http):
-        rig.http.post(SPEECH, json={"input": "One.", "voice": "nobody"}, **AS_SALES)
-        rig.http.post(SPEECH, json={"input": "One."}, headers=bearer(SUPPORT))
-        rig.http.post("/v1/audio/transcriptions", files={"file": b"no audio"}, **AS_SALES)
+        replies = [
+            rig.http.post(SPEECH, json={"input": "One.", "voice": "nobody"}, **AS_SALES),
+            rig.http.post(SPEECH, json={"input": "One."}, headers=bearer(SUPPORT)),
+            rig.http.post("/v1/audio/transcriptions", files={"file": b"no audio"}, **AS_SALES),
+        ]
+    assert [each.status_code for each in replies] == [400, 403, 400]
 
 
 def test_only_an_admin_reads_other_keys_usage(rig):
@@ -196,13 +199,15 @@ def test_real_models_count_what_their_replies_say_and_prometheus_agrees(server):
     http, before = server.http, totals(server.http)
     embedded = http.post("/v1/embeddings", json={"input": ["one", "two words"]}).json()
     http.post("/v1/audio/transcriptions", files={"file": wav(silence(1.5))})
+    http.post(SPEECH, json={"input": "One."})
     after = totals(http)
     added = {name[1:]: amount - before.get(name, 0) for name, amount in after.items()}
     assert added[embedded["model"], "tokens"] == embedded["usage"]["total_tokens"]
     assert added["openai/whisper-base", "audio_seconds"] == pytest.approx(1.5)
-    for unit in UNITS:
+    assert added["rhasspy/piper-voices", "characters"] == 4
+    for unit in ("requests", "audio_seconds", "characters", "tokens"):
         total = sum(amount for name, amount in after.items() if name[2] == unit)
-        assert server.metric("usage_total", unit=unit) == pytest.approx(total)
+        assert 0 < server.metric("usage_total", unit=unit) == pytest.approx(total)
 
 
 def test_a_fallback_has_its_share_of_the_audio_and_an_unheard_answer_has_none():

@@ -26,9 +26,8 @@ test: .venv/.dev
 test-all: test test-slow test-agents
 
 # torch and the other heavy extras are installed in .venv/all, so that `make test` runs without them.
-# torch's idle threads would spin, and take the cores from the other test process.
 test-slow: .venv/all/.installed .venv/mlflow/.installed
-	OMP_WAIT_POLICY=passive .venv/all/bin/pytest $(PARALLEL) -m "slow and not agents" $(ARGS)
+	.venv/all/bin/pytest $(PARALLEL) -m "slow and not agents" $(ARGS)
 
 test-agents: .venv/all/.installed .venv/agents/.installed .venv/agents/.node
 	.venv/all/bin/pytest -m agents $(ARGS)

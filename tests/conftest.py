@@ -1,12 +1,24 @@
+import gc
 from pathlib import Path
 
 import openai
 import pytest
 
+from benchmarks.harness import server as harness
 from benchmarks.harness.audio import SENTENCE, stock_speech
 from benchmarks.harness.server import serve
 from speechgate.engines.weights.hub import fetch_checkpoint
+from tests.support import forking
 from tests.support.server import DATA, STEADY
+
+
+def pytest_configure():
+    harness.start = forking.start
+
+
+def pytest_collection_finish():
+    """Spare the collector the imports and the tests, which it would search again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

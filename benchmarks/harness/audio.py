@@ -7,12 +7,14 @@ import re
 import wave
 from fractions import Fraction
 from functools import cache
+from pathlib import Path
 
 import av
 import jiwer
 import numpy as np
-from piper import PiperVoice, SynthesisConfig
+from piper import PiperConfig, PiperVoice, SynthesisConfig
 
+from speechgate.engines.runtime.onnx_session import cpu_session
 from speechgate.engines.tts.piper.files import REPOSITORY, fetch_voices
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
@@ -31,7 +33,8 @@ def samples_of(data, rate=16_000, **opening):
     resampler = av.AudioResampler("flt", "mono", rate)
     with av.open(io.BytesIO(data), **opening) as container:
         frames = [*container.decode(audio=0), None]
-    return np.concatenate([out.to_ndarray()[0] for f in frames for out in resampler.resample(f)])
+    blocks = [out.to_ndarray()[0] for frame in frames for out in resampler.resample(frame)]
+    return np.concatenate([silence(0), *blocks])
 
 
 def decoded(data, format, rate=24_000):
@@ -49,12 +52,19 @@ def wav(samples, rate=16_000):
     return buffer.getvalue()
 
 
+def load_voice(file):
+    """The library's own session would take every core, and keep them busy after each run."""
+    config = json.loads(Path(f"{file}.json").read_text())
+    return PiperVoice(cpu_session(file, 1), PiperConfig.from_dict(config))
+
+
 @cache
 def _stock_voice():
     [file] = fetch_voices(REPOSITORY, ["en_US-john-medium"]).values()
-    return PiperVoice.load(file)
+    return load_voice(file)
 
 
+@cache
 def stock_speech(text):
     """A WAV file from the Piper library, with its random sampling turned off."""
     steady = SynthesisConfig(noise_scale=0, noise_w_scale=0, volume=0.8)

@@ -88,16 +88,15 @@ class Server:
         return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
 
 
+def start(command, env, stdout, stderr, cwd=None):
+    return subprocess.Popen(command, env=env, stdout=stdout, stderr=stderr, cwd=cwd)
+
+
 @contextmanager
 def serve(*flags, env=None, command=COMMAND, cwd=None, ready=True):
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(
-            [*command, "serve", "--port=0", "--device=cpu", *map(str, flags)],
-            env=environment(**env or {}),
-            cwd=cwd,
-            stdout=log,
-            stderr=log,
-        )
+        command = [*command, "serve", "--port=0", "--device=cpu", *map(str, flags)]
+        process = start(command, environment(**env or {}), log, log, cwd)
         try:
             server = Server(process, Path(log.name))
             if ready:
@@ -112,6 +111,11 @@ def serve(*flags, env=None, command=COMMAND, cwd=None, ready=True):
 def run(*arguments, env=None):
     """A `speechgate` command that is expected to end by itself."""
     command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(
-        command, env=environment(**env or {}), capture_output=True, text=True, timeout=600
-    )
+    with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
+        process = start(command, environment(**env or {}), stdout, stderr)
+        try:
+            status = process.wait(600)
+        finally:
+            process.kill()
+        printed = (Path(file.name).read_text() for file in (stdout, stderr))
+        return subprocess.CompletedProcess(command, status, *printed)

@@ -4,9 +4,9 @@ import base64
 from functools import cache
 
 import numpy as np
-from piper import PiperVoice, SynthesisConfig
+from piper import SynthesisConfig
 
-from benchmarks.harness.audio import samples_of, silence, wav
+from benchmarks.harness.audio import load_voice, samples_of, silence, wav
 from speechgate.engines.tts.piper.files import JOHN, LJSPEECH, REPOSITORY, fetch_voices
 
 TURNS = (
@@ -18,7 +18,7 @@ TURNS = (
 
 @cache
 def _voice(name):
-    return PiperVoice.load(fetch_voices(REPOSITORY, [name])[name])
+    return load_voice(fetch_voices(REPOSITORY, [name])[name])
 
 
 @cache

@@ -21,7 +21,7 @@ from benchmarks.harness.server import Server, only, serve, wait_for
 from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
 from speechgate.app.bench.transcribe import TranscriptionClient
-from speechgate.engines.runtime.cores import usable_cores
+from speechgate.core.cores import usable_cores
 
 GIVEN, DETECTED = "gateway, language given", "gateway, language detected"
 PEERS = {

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.data import parser
-from speechgate.app.serving.memory import tune_allocator
+from speechgate.app.memory import tune_allocator
 from speechgate.audio.mel import HOP
-from speechgate.engines.runtime.cores import usable_cores
+from speechgate.core.cores import usable_cores
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_graph import Graph
 from speechgate.engines.runtime.onnx_session import cpu_session

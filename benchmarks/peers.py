@@ -14,7 +14,7 @@ from benchmarks.data import DOCS, data_file
 from speechgate.app.bench.samples import Sample
 from speechgate.audio import Floats
 from speechgate.audio.decode import decode
-from speechgate.engines.runtime.cores import usable_cores
+from speechgate.core.cores import usable_cores
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.parakeet.files import DEFAULT_MODEL as PARAKEET
 from speechgate.engines.stt.whisper.files import prepare

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.data import parser
 from benchmarks.speech import KOKORO, harvard, kokoro_voices
-from speechgate.core.tts.voice_router import VoiceRouter
+from speechgate.core.tts.voice_choice import VoiceChooser
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.tts.kokoro import family as kokoro
 from speechgate.text.languages import language_code
@@ -27,13 +27,13 @@ def main() -> None:
     models: list[Any] = [SimpleNamespace(engine=engine)]
 
     def report(name: str, code: str, lines: list[str]) -> None:
-        routers = [VoiceRouter(models, {}, "alloy", "", streamed=False) for _ in lines]
-        voices = [router.route([line])[0] for router, line in zip(routers, lines, strict=True)]
+        choosers = [VoiceChooser(models, {}, "alloy", "", streamed=False) for _ in lines]
+        voices = [next(each.choose([line])) for each, line in zip(choosers, lines, strict=True)]
         right = sum(
             language_code(engine.voices[each.voice]) == code == language_code(each.language)
             for each in voices
         )
-        warned = sum(bool(router.warning) for router in routers)
+        warned = sum(bool(chooser.warning) for chooser in choosers)
         print(f"{name}: {right} of {len(lines)}, {right / len(lines):.1%}; {warned} warnings")
 
     report("Harvard", "en", harvard(args.data))

@@ -16,8 +16,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.gpu_check.workload import Utterance, read_wav
+from speechgate.core.cores import usable_cores
 from speechgate.core.errors import StartupError
-from speechgate.engines.runtime.cores import usable_cores
 from speechgate.engines.runtime.devices import Device, choose_device
 from speechgate.engines.runtime.torch_device import PRECISIONS, torch_device
 

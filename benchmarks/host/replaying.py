@@ -50,16 +50,19 @@ def replay_networks(recording: Path) -> None:
 
 def schedule_as_on_a_card() -> None:
     """The networks get a scheduler of their own, and a file keeps many windows in flight."""
-    from speechgate.core.catalog import Catalog
+    from speechgate.app.loading import models
 
-    add = Catalog.add
+    name = "proven" if hasattr(models, "proven") else "_warmed_up"  # the second in older revisions
+    load = getattr(models, name)
 
-    def add_on_card(self: Catalog, task: Any, name: str, aliases: Any, engine: Any) -> None:
-        engine.device, engine.threads, engine.lanes, engine.elastic = "replay", 1, 1, False
+    def load_on_card(*arguments: Any) -> Any:
+        engine = load(*arguments)
+        engine.device, engine.threads, engine.lanes = "replay", 1, 1
+        engine.runs_per_core = engine.elastic = False
         engine.batch_size = BATCH_SIZE
-        add(self, task, name, aliases, engine)
+        return engine
 
-    Catalog.add = add_on_card
+    setattr(models, name, load_on_card)
 
 
 if __name__ == "__main__":

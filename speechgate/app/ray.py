@@ -13,10 +13,10 @@ from ray import serve
 
 from speechgate.app.config import libraries, logs
 from speechgate.app.config.sources import load_settings
-from speechgate.app.serving.memory import tune_allocator
+from speechgate.app.memory import tune_allocator
+from speechgate.core.cores import usable_cores
 from speechgate.core.errors import GatewayError, InvalidRequestError, StartupError, UnavailableError
 from speechgate.core.requests.record import new_id
-from speechgate.engines.runtime.cores import usable_cores
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -29,7 +29,6 @@ _BROADCAST_SECONDS = 5
 class Replica:
     def __init__(self) -> None:
         libraries.configure()
-        from speechgate.app.loading.models import Loader
         from speechgate.app.serving import asgi
         from speechgate.app.serving.core import Core
         from speechgate.app.serving.reload import Reloader
@@ -49,10 +48,10 @@ class Replica:
         tune_allocator(cores)
         self._context = serve.get_replica_context()
         self._replicas: Any = None
-        self._core, loader = Core(settings, cores), Loader(cores)
-        self._reloader = Reloader(self._core, loader, partial(load_settings, {}, os.environ))
+        self._core = Core(settings, cores)
+        self._reloader = Reloader(self._core, partial(load_settings, {}, os.environ))
         self._app = asgi.create_app(settings, self._core, self._reload, self._broadcast)
-        loader.load(self._core.catalog, settings)
+        self._core.offer(self._core.loader.load(settings))
 
     def __serve_build_asgi_app__(self) -> "FastAPI":
         return self._app

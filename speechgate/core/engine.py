@@ -18,8 +18,8 @@ class Step:
 
     kind: str = "run"
     """The scheduler keeps separate estimates of speed and memory for each kind."""
-    key: Hashable = None
-    """Steps of one kind can share a batch if their keys are equal."""
+    group: Hashable = None
+    """Steps of one kind can share a batch if their groups are equal."""
     cost: float = 1.0
     """The size of the step, in any unit that is roughly proportional to time."""
     capacity: float = 1.0
@@ -35,6 +35,9 @@ class Step:
     mixes_priorities: bool = False
     """A larger batch is hardly slower, so live work may share this step with bulk work."""
 
+    def batches_with(self, other: "Step") -> bool:
+        return (self.kind, self.group) == (other.kind, other.group)
+
 
 CPU_STEP = Step("cpu", inputs=0, on_cpu=True)
 
@@ -48,7 +51,7 @@ class Engine(ABC, Generic[Job, Result]):
     """How much of its device one batch occupies: cores on a CPU, 1 on a GPU."""
     lanes = 1
     """How many batches may be on the device at once."""
-    elastic = False
+    runs_per_core = False
     """The engine implements `step_on_one_core`, which takes one thread and no lane."""
     slots = 0
     """How many jobs may keep a cache on the device between their steps."""
@@ -61,17 +64,21 @@ class Engine(ABC, Generic[Job, Result]):
 
     @abstractmethod
     def step(self, jobs: Sequence[Job]) -> Sequence[Result | None]:
-        """Take the planned step. For each job: its result, or None if it needs another step.
+        """Take the planned step. For each job: its next result, or None if it has none yet.
 
         If this raises for a batch, its jobs are planned and stepped again in smaller ones.
         """
+
+    def is_last(self, result: Result) -> bool:
+        """False if the job goes on to give more results. It holds no slot between two of them."""
+        return True
 
     def step_on_one_core(self, jobs: Sequence[Job]) -> Sequence[Result | None]:
         """`step` on one thread. Under load, a batch on each core gives the best throughput."""
         return self.step(jobs)
 
     def release(self, job: Job) -> None:
-        """Give back the slot of a job that was cancelled or has failed."""
+        """Give back whatever a job still holds, such as its slot. It may be called twice."""
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
         """Run jobs to completion with no scheduler, as in a warm-up. All must fit in the slots."""
@@ -79,7 +86,7 @@ class Engine(ABC, Generic[Job, Result]):
         try:
             while plans := {at: self.plan(job) for at, job in enumerate(jobs) if at not in results}:
                 head = min(plans.values(), key=lambda step: (not step.on_cpu, step.decodes))
-                alike = [at for at, s in plans.items() if (s.kind, s.key) == (head.kind, head.key)]
+                alike = [at for at, s in plans.items() if s.batches_with(head)]
                 batch = alike[: max(1, int(head.capacity // head.cost))]
                 stepped = zip(batch, self.step([jobs[at] for at in batch]), strict=True)
                 results |= {at: result for at, result in stepped if result is not None}
@@ -103,10 +110,15 @@ class Model(Engine[Job, Result], Backend):
     """An engine with weights."""
 
     name = ""
-    """The configured name, which the catalog sets."""
+    """The configured name, which the loader sets."""
 
     def warm_up(self) -> None:
         """Do what the first request would otherwise wait for, such as finding a batch that fits."""
 
     def check(self) -> None:
         """Run a small input whose answer is known, and raise `WrongAnswerError` for another."""
+
+    def close(self) -> None:
+        """Free the weights, whoever still refers to the engine. Its last job has ended."""
+        for name in vars(self).keys() - {"name", "framework", "device", "precision"}:
+            delattr(self, name)

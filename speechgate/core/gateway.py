@@ -10,15 +10,16 @@ from speechgate.audio.encode import Encoder
 from speechgate.audio.recording import Recording
 from speechgate.core.allowed import allowed, find_allowed
 from speechgate.core.catalog import Catalog
-from speechgate.core.chat.relay import ChatCall, ChatModels
+from speechgate.core.chat.relay import ChatCall
 from speechgate.core.errors import InvalidRequestError
-from speechgate.core.models import LoadedModel, ModelTask
-from speechgate.core.requests.keys import caller
+from speechgate.core.models import LoadedModel, ModelTask, NamedModel
+from speechgate.core.requests.keys import Key
 from speechgate.core.requests.limits import Limits
-from speechgate.core.requests.record import Record
+from speechgate.core.requests.record import Record, current_record
 from speechgate.core.retrieval import pipeline as retrieval
 from speechgate.core.scheduling.cpu_work import CpuWork
 from speechgate.core.scheduling.scheduler import Scheduler
+from speechgate.core.snapshot import Snapshots
 from speechgate.core.speakers.diarization import Diarization, SpeakerOptions
 from speechgate.core.speech_tokens.pipeline import Detokenization, SpeechTokens, tokenize
 from speechgate.core.stt.alignment import align_recording
@@ -28,8 +29,8 @@ from speechgate.core.stt.segments import expected_languages, validated_options
 from speechgate.core.stt.transcription import Transcription
 from speechgate.core.stt.turn_model import Judge, judge
 from speechgate.core.tts.audio_stream import OutputFormat
-from speechgate.core.tts.speech import Speech, SpeechOptions, SpeechRequest
-from speechgate.core.tts.voice_router import VoiceRouter
+from speechgate.core.tts.speech import Speech, SpeechRequest
+from speechgate.core.tts.voice_choice import VoiceChooser
 from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text.alignment import Alignment
 from speechgate.text.replacements import Replacements
@@ -48,20 +49,29 @@ class Gateway:
     """
 
     def __init__(
-        self,
-        catalog: Catalog,
-        chat_models: ChatModels,
-        cpu: Scheduler,
-        limits: Limits,
-        speech_options: SpeechOptions,
-        decode_ids: retrieval.DecodeIds,
-        replacements: Replacements,
+        self, snapshots: Snapshots, cpu: Scheduler, decode_ids: retrieval.DecodeIds
     ) -> None:
-        self.replacements = replacements
-        self._catalog, self._chat_models, self._limits = catalog, chat_models, limits
-        self.speech_options, self._decode_ids = speech_options, decode_ids
+        self._snapshots, self._leases, self._decode_ids = snapshots, snapshots.leases, decode_ids
         self._decode = partial(cpu.submit, CpuWork[Any]("decode"))
         self._cluster = partial(cpu.submit, CpuWork[Any]("speakers"))
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._snapshots.current.catalog
+
+    @property
+    def replacements(self) -> Replacements:
+        return self._snapshots.current.replacements
+
+    @property
+    def _limits(self) -> Limits:
+        return self._snapshots.current.limits
+
+    async def listing(self) -> list[NamedModel[Any]]:
+        """Every model, including those that the LLM servers list."""
+        (catalog := self.catalog).require_loaded()
+        with self._leases.during(object(), *catalog.engines()):
+            return [*catalog, *await catalog.chat.all()]
 
     def transcribe(
         self, record: Record, model: str | None, recording: Recording, options: RecognitionOptions
@@ -81,7 +91,7 @@ class Gateway:
     ) -> Diarization:
         """`model` names the transcription model. The speaker model is always the first."""
         validated_options(self._find(record, ModelTask.STT, model), options)
-        encoder = next(iter(self._catalog.models(ModelTask.SPEAKERS)), None)
+        encoder = next(iter(self._leased(self.catalog.models(ModelTask.SPEAKERS)[:1])), None)
         job = Diarization(encoder, self._cluster, record, speakers)
         await job.start(recording, options, partial(self.transcribe, record, model))
         return job
@@ -101,40 +111,41 @@ class Gateway:
 
     def check_transcription(self, model: str | None, options: RecognitionOptions) -> str:
         """Raise whatever a transcription with these options would, or return its model's name."""
-        found = find_allowed(caller(), self._catalog.models(ModelTask.STT), model, ModelTask.STT)
+        found = self._find(Record("check"), ModelTask.STT, model)
         validated_options(found, options)
         return found.name
 
     def turn_judge(self) -> Judge | None:
         """Gives the probability that a speaker has finished. None if there is no turn model."""
-        return self._judge if self._catalog.models(ModelTask.TURNS) else None
+        return self._judge if self.catalog.models(ModelTask.TURNS) else None
 
     async def _judge(self, samples: Floats, record: Record) -> float:
         """A session outlives a reload, so the model is looked up each time, and may have gone."""
-        models = self._catalog.models(ModelTask.TURNS)
+        models = self.catalog.models(ModelTask.TURNS)
         return await judge(models[0], samples, record) if models else 1.0
 
     def speak(self, record: Record, model: str | None, request: SpeechRequest) -> Speech:
         """Unless `model` names a model outright, the voice may come from any of the key's."""
-        found, options = self._find(record, ModelTask.TTS, model), self.speech_options
-        usable = allowed(record.key, self._catalog.models(ModelTask.TTS))
-        models = [found] if found.is_named(model) else usable
+        found, now = self._find(record, ModelTask.TTS, model), self._snapshots.current
+        models = [found] if found.is_named(model) else self._allowed(record, ModelTask.TTS)
         streamed = not isinstance(request.text, str)
-        router = VoiceRouter(
-            models, options.voice_aliases, request.voice, request.language, streamed
+        voices = VoiceChooser(
+            models, now.catalog.voice_aliases, request.voice, request.language, streamed
         )
-        router.default.model.label(record)
+        self._leased(voices.models)
+        voices.default.model.label(record)
         timer = None
         if request.timestamps:
-            if not router.default.model.engine.times_words:
+            if not voices.default.model.engine.times_words:
                 self._check_aligner(record)
             timer = WordTimer(partial(self._align_speech, record))
         if isinstance(request.text, str):
             self._limits.check_speech(len(request.text))
-        return Speech(router, record, request, options, timer)
+        normalize = now.normalize_text if request.normalize is None else request.normalize
+        return Speech(voices, record, request, now.pronunciations if normalize else None, timer)
 
     def _check_aligner(self, record: Record) -> None:
-        if not allowed(record.key, self._catalog.models(ModelTask.STT)):
+        if not self._allowed(record, ModelTask.STT):
             raise InvalidRequestError(
                 "This voice's word times come from a transcription model, and there is none for "
                 "this request. Load one with --stt MODEL, or leave 'timestamps' out.",
@@ -165,9 +176,12 @@ class Gateway:
         return await retrieval.rerank(found, record, request)
 
     async def chat(self, record: Record, model: str | None) -> ChatCall:
-        found = await self._chat_models.find(model)
-        if record.key.models is not None:
-            found = find_allowed(record.key, self._chat_models.known(), model, ModelTask.CHAT)
+        servers, key = self.catalog.chat, self._key(record)
+        self._leases.extend(current_record(), servers)
+        with self._leases.during(object(), servers):  # a session also asks, outside any request
+            found = await servers.find(model)
+        if key.models is not None:
+            found = find_allowed(key, servers.known(), model, ModelTask.CHAT)
         found.label(record)
         return ChatCall(found, record)
 
@@ -188,6 +202,19 @@ class Gateway:
         return Detokenization(found, self._decode, record, ids, voice, output, limit)
 
     def _find(self, record: Record, task: ModelTask, name: str | None) -> LoadedModel[Any]:
-        found = find_allowed(record.key, self._catalog.models(task), name, task)
+        found = find_allowed(self._key(record), self.catalog.models(task), name, task)
+        self._leased([found, found.fallback or found])
         found.label(record)
         return found
+
+    def _allowed(self, record: Record, task: ModelTask) -> list[LoadedModel[Any]]:
+        return allowed(self._key(record), self.catalog.models(task))
+
+    def _key(self, record: Record) -> Key:
+        """A session's key may have been given other rights since it connected."""
+        return self._snapshots.current.keys.renewed(record.key)
+
+    def _leased(self, models: list[LoadedModel[Any]]) -> list[LoadedModel[Any]]:
+        """Keep these models open until the admitted request ends, whatever a reload does."""
+        self._leases.extend(current_record(), *(each.engine for each in models))
+        return models

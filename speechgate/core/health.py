@@ -1,26 +1,26 @@
 """Whether the server can take work. The probes and admission both ask here."""
 
-from speechgate.core.catalog import Catalog
 from speechgate.core.errors import NotReadyError, UnavailableError
 from speechgate.core.models import ModelTask
 from speechgate.core.requests.spool import probe_spool, spool_error, wait_for_disk
 from speechgate.core.scheduling.devices import Schedulers
+from speechgate.core.snapshot import Snapshots
 
 _SPOOLING_TASKS = (ModelTask.STT, ModelTask.TTS, ModelTask.SPEECH_TOKENS)
 
 
 class Health:
-    def __init__(self, catalog: Catalog, schedulers: Schedulers, hung_seconds: float) -> None:
+    def __init__(self, snapshots: Snapshots, schedulers: Schedulers) -> None:
         self.draining = False
         """The server is shutting down: it finishes the open requests and takes no new ones."""
-        self._catalog, self._schedulers, self.hung_seconds = catalog, schedulers, hung_seconds
+        self._snapshots, self._schedulers = snapshots, schedulers
 
     def is_healthy(self) -> bool:
-        return self._schedulers.fault(self.hung_seconds) is None
+        return self._schedulers.fault(self._snapshots.current.limits.hung_seconds) is None
 
     def require_healthy(self) -> None:
         """Raise if only a restart can help: an engine has hung, or CUDA has failed."""
-        if fault := self._schedulers.fault(self.hung_seconds):
+        if fault := self._schedulers.fault(self._snapshots.current.limits.hung_seconds):
             raise UnavailableError(f"{fault}, and the server has to be restarted.")
 
     def require_ready(self) -> None:
@@ -29,7 +29,7 @@ class Health:
             raise NotReadyError(
                 "The server is shutting down. Retry on another, or once it is back."
             )
-        self._catalog.require_loaded()
+        self._snapshots.current.catalog.require_loaded()
         self.require_healthy()
 
     async def require_spool(self) -> None:
@@ -37,7 +37,7 @@ class Health:
 
         Admission does not ask this, because most requests can still be served.
         """
-        if any(map(self._catalog.models, _SPOOLING_TASKS)):
+        if any(map(self._snapshots.current.catalog.models, _SPOOLING_TASKS)):
             try:
                 await wait_for_disk(probe_spool)
             except OSError as error:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
@@ -70,6 +70,8 @@ class LoadedModel(NamedModel[M_co]):
     scheduler: Scheduler
     fallback: "LoadedModel[M_co] | None" = None
     """The model that takes the work that this one cannot do."""
+    identity: Hashable = None
+    """A reload keeps the engine as long as this stays the same."""
 
     def queue(self) -> dict[str, Any]:
         """How many jobs wait for this model, and how many it is running."""

@@ -129,7 +129,7 @@ def cancel_a_request_of_sales(rig, key):
         reply = pool.submit(
             rig.http.post, "/v1/audio/speech", json={"input": "One."}, headers=headers
         )
-        wait_for(lambda: rig.core.registry.active)
+        wait_for(lambda: rig.core.requests.active)
         listed = rig.keyless.get("/v1/requests", headers=bearer(key)).text
         status = rig.keyless.delete("/v1/requests/of-sales", headers=bearer(key)).status_code
         rig.engine.gate.set()

@@ -10,10 +10,12 @@ from benchmarks.harness.live import COMPLETED, pcm, session, update
 from benchmarks.harness.server import only, serve
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading import models
+from speechgate.app.loading.plan import plan
 from speechgate.app.serving.core import Core
 from speechgate.core.errors import InvalidRequestError, StartupError
-from speechgate.core.models import ModelTask
+from speechgate.core.models import ModelTask, find
 from speechgate.core.stt.recognizer import RecognitionOptions
+from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.memory import available_bytes
 from speechgate.engines.stt.parakeet import family as parakeet
 from speechgate.engines.stt.whisper import files as whisper_files
@@ -31,7 +33,7 @@ def loaded(monkeypatch, whisper_tiny):
     def load(**given):
         others = dict.fromkeys(("speakers", "tts", "embedding", "rerank"), "none")
         core = Core(settings := Settings(device="cpu", **others, **given), cores=1)
-        models.load(core.catalog, settings, cores=1)
+        core.offer(core.loader.load(settings))
         return core
 
     return load
@@ -55,7 +57,7 @@ def test_without_parakeet_it_says_why_and_runs_on_whisper(
         monkeypatch.setattr("speechgate.engines.weights.hub.hf_hub_url", lambda *_: url)
         monkeypatch.setattr("speechgate.engines.weights.hub._ANSWER_SECONDS", 0.1)
         core = loaded()
-    assert core.catalog.find(ModelTask.STT, "whisper-1").name == "openai/whisper-tiny"
+    assert find([*core.catalog], "whisper-1", ModelTask.STT).name == "openai/whisper-tiny"
     cause = {"silent hub": "timed out", "little memory": "1.0 GB", "failed load": "smaller model"}
     assert cause[fault] in caplog.text
     assert "Whisper transcribes everything" in caplog.text
@@ -84,8 +86,8 @@ def test_a_fallback_that_is_no_whisper_or_is_given_to_one_is_refused(loaded, tmp
 
 def test_a_fallback_is_loaded_once_and_keeps_its_own_table():
     def planned(*tables):
-        plan = models.Loader(1).plan(Settings(device="cpu", stt=list(tables)))
-        return [each for each in plan if each.task is ModelTask.STT]
+        planned = plan(Settings(stt=list(tables)), lambda *_: Device(1))
+        return [each for each in planned if each.task is ModelTask.STT]
 
     pair = {"model": PARAKEET, "engine": "parakeet", "fallback": "small", "languages": ["en", "zh"]}
     first, added = planned(pair)

@@ -5,6 +5,7 @@ import pytest
 
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading import models
+from speechgate.app.loading.plan import plan
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.speakers.family import SpeakerSettings
@@ -14,7 +15,7 @@ from tests.support.speaker_models import spectrum_model
 
 def pulled(retry):
     """What start-up downloads of the default speaker model, or with `retry` what `pull` does."""
-    planned = models.Loader(2).plan(Settings(device="cpu"))
+    planned = plan(Settings(), lambda *_: Device(2))
     loads = models._download([each for each in planned if each.task == "speakers"], retry)
     return list(loads.values())
 

@@ -20,7 +20,7 @@ from speechgate.core.errors import ForbiddenError, ModelNotFoundError, StartupEr
 from speechgate.core.models import ModelTask, NamedModel
 from speechgate.core.requests.keys import Key, Keys
 from tests.support.helpers import error_of
-from tests.support.rig import SPEECH, BlockingSynthesizer
+from tests.support.rig import SPEECH, BlockingSynthesizer, offer
 from tests.support.teams import ADMIN, KEYS, SALES, SUPPORT, secret_of, teams_rig
 
 CHAT, HASH = "/v1/chat/completions", hashlib.sha256(b"sk-1").hexdigest()
@@ -89,7 +89,7 @@ def test_a_list_allows_only_what_its_names_stand_for(names, models):
 def test_a_key_gets_no_voice_listing_or_spoken_chat_beyond_its_models(rig):
     (second := BlockingSynthesizer()).gate.set()
     second.voices = {"another": "en"}
-    rig.core.catalog.add(ModelTask.TTS, "second", [], second)
+    offer(rig.core, ModelTask.TTS, "second", second)
     rig.settings["keys"] = [{"name": "team", "key": "sk-1", "models": ["second", "other"]}, KEYS[1]]
     rig.http.post("/v1/reload").raise_for_status()
     rig.http.headers.update(bearer("sk-1"))
@@ -120,7 +120,7 @@ def test_a_key_at_its_limit_holds_up_no_other(rig):
     body = {"messages": [{}], "stream": True}
     with ThreadPoolExecutor(1) as pool:
         pool.submit(rig.http.post, CHAT, json=body, headers=bearer(SUPPORT))
-        wait_for(lambda: rig.core.registry.active)
+        wait_for(lambda: rig.core.requests.active)
         refused = rig.http.post(CHAT, json=body, headers=bearer(SUPPORT))
         other = rig.http.post(SPEECH, json={"input": "One."}, headers=bearer(SALES))
         answered.set()
@@ -134,8 +134,8 @@ def test_a_hash_is_not_enough_to_sign_but_another_replica_can_be_told_the_signer
     from_hash = Keys([Key("sales", key.digest, signer=key.digest)]).sign(f"Bearer {SALES}", "text")
     assert ours.verify("text", from_hash) is None
     assert theirs.verify("text", signature) is None
-    theirs.learn_signer(key.digest, key.signer)
-    theirs.replace(Settings(keys=KEYS).accepted_keys())
+    theirs.signers[key.digest] = ours.signers[key.digest]
+    theirs = Keys(Settings(keys=KEYS).accepted_keys(), earlier=theirs)
     assert theirs.verify("text", signature).name == "sales"
 
 
@@ -151,7 +151,7 @@ def test_revoking_a_key_ends_all_that_it_has_open_and_nothing_else(rig):
         infer = channel.stream_stream("/inference.GRPCInferenceService/ModelStreamInfer")
         stream = infer(iter(done.wait, True), metadata=[*bearer(SALES).items()])
         reply = pool.submit(rig.http.post, SPEECH, json={"input": "One."}, headers=bearer(SALES))
-        wait_for(lambda: rig.core.registry.active and rig.core.admission.connections == 3)
+        wait_for(lambda: rig.core.requests.active and rig.core.admission.connections == 3)
         rig.settings["keys"] = KEYS[1:]
         rig.http.post("/v1/reload").raise_for_status()
         assert "revoked" in error_of(reply.result(), 401)["message"]

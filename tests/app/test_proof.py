@@ -40,8 +40,7 @@ def load(monkeypatch):
     def engine(device="cpu", **given):
         tasks = dict.fromkeys(("stt", "speakers", "tts", "embedding", "rerank"), "none") | given
         core = Core(settings := Settings(device=device, **tasks), cores=2)
-        models.load(core.catalog, settings, cores=2)
-        [model] = core.catalog
+        [model] = core.loader.load(settings)
         return model.engine
 
     return engine

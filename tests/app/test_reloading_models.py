@@ -12,9 +12,11 @@ from benchmarks.harness.reloading import ADMIN, mixed_load, swap, write_config
 from benchmarks.harness.server import bearer, only, serve, wait_for
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading import models, trial
+from speechgate.app.loading.plan import plan
 from speechgate.app.serving.core import Core
 from speechgate.core.errors import StartupError
-from speechgate.core.models import ModelTask
+from speechgate.core.models import ModelTask, find
+from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.memory import available_bytes
 from speechgate.engines.stt.parakeet import family as parakeet
 from speechgate.engines.stt.whisper.family import WhisperSettings
@@ -53,13 +55,13 @@ def started(monkeypatch):
             return Settings(**NO_MODELS | {"device": "cpu"} | given)
 
         def reload(**given):
-            before = [each.engine for each in catalog]
-            catalog.adopt(loader.reload(catalog, settings(given)), {})
-            return [each.name for each in catalog if each.engine not in before]
+            before = [each.engine for each in running.models]
+            running.models = loader.reload(settings(given), running.models)
+            return [each.name for each in running.models if each.engine not in before]
 
-        catalog, loader = Core(settings(first), cores=1).catalog, models.Loader(cores=1)
-        loader.load(catalog, settings(first))
-        return SimpleNamespace(catalog=catalog, reload=reload)
+        loader = Core(settings(first), cores=1).loader
+        running = SimpleNamespace(models=loader.load(settings(first)), reload=reload)
+        return running
 
     return start
 
@@ -68,13 +70,21 @@ def test_a_model_is_loaded_again_only_if_its_table_or_its_files_change(started, 
     folder = str(tmp_path)
     running = started(stt="openai/whisper-tiny", tts=folder)
     assert running.reload(stt="tiny", tts={"model": folder, "aliases": ["mine"]}) == []
-    assert running.catalog.find(ModelTask.TTS, "mine").name == folder
+    assert find(running.models, "mine", ModelTask.TTS).name == folder
     (tmp_path / "voice.onnx").touch()
     assert running.reload(stt="tiny", tts=folder) == [folder]
     wider = {"model": "tiny", "beam_size": 2}
     assert running.reload(stt=wider, tts=folder) == ["openai/whisper-tiny"]
     with pytest.raises(StartupError, match="voice alias"):
         running.reload(tts=folder, voice_aliases={"narrator": "absent"})
+
+
+def test_a_failed_reload_closes_the_engines_that_it_loaded_and_no_other(started, monkeypatch):
+    running, closed = started(tts="kept"), []
+    monkeypatch.setattr(Synthesizer, "close", lambda engine: closed.append(engine.name))
+    with pytest.raises(StartupError, match="voice alias"):
+        running.reload(tts=["kept", "new"], voice_aliases={"narrator": "absent"})
+    assert closed == ["new"]
 
 
 @pytest.mark.parametrize(("at_first", "later", "count"), [(1e10, 1e8, 2), (1e8, 1e10, 1)])
@@ -85,13 +95,13 @@ def test_a_reload_neither_drops_nor_retries_the_default_parakeet(
     running = started(stt=None)
     monkeypatch.setattr(parakeet, "available_bytes", lambda: later)
     assert running.reload(stt=None, tts="added") == ["added"]
-    assert len(running.catalog.models(ModelTask.STT)) == count
+    assert sum(each.task is ModelTask.STT for each in running.models) == count
 
 
 def test_a_model_is_refused_when_memory_runs_low_while_it_loads(monkeypatch):
     readings = iter([1e9, 5e8, 1e8])
     monkeypatch.setattr(trial, "available_bytes", lambda: next(readings, 1e8))
-    [model] = models.Loader(1).plan(Settings(**NO_MODELS | {"stt": "tiny", "device": "cpu"}))
+    [model] = plan(Settings(**NO_MODELS | {"stt": "tiny"}), lambda *_: Device(1))
     with pytest.raises(StartupError, match=r"does not fit in the 1\.0 GB"):
         trial.try_loading(model, "text")
 

@@ -3,17 +3,16 @@
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
 from speechgate.core.models import ModelTask
-from tests.support.rig import BlockingSynthesizer
+from tests.support.rig import BlockingSynthesizer, offer
 
 
 def catalog_of(devices, **settings):
-    catalog = Core(Settings(**settings), cores=1).catalog
+    core = Core(Settings(**settings), cores=1)
     for number, device in enumerate(devices):
         engine = BlockingSynthesizer()
         engine.device = device
-        catalog.add(ModelTask.TTS, f"model{number}", [], engine)
-    catalog.loaded = True
-    return catalog
+        offer(core, ModelTask.TTS, f"model{number}", engine)
+    return core.catalog
 
 
 def test_models_on_one_gpu_share_a_scheduler_and_remote_models_do_not():
@@ -24,4 +23,4 @@ def test_models_on_one_gpu_share_a_scheduler_and_remote_models_do_not():
 
 def test_an_alias_is_listed_only_if_the_model_has_its_voice():
     catalog = catalog_of(["cpu"], voice_aliases={"narrator": "only", "stranger": "elsewhere"})
-    assert [voice.name for voice in catalog.voices(None)] == ["only", "narrator"]
+    assert [voice.name for voice in catalog.voices([*catalog])] == ["only", "narrator"]

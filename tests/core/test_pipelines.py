@@ -20,13 +20,12 @@ from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.text import speakable
-from tests.support.rig import BlockingRecognizer, BlockingSynthesizer, words_in
+from tests.support.rig import BlockingRecognizer, BlockingSynthesizer, offer, words_in
 
 
 def serving(task, engine):
     core = Core(Settings(), cores=2)
-    core.catalog.add(task, "model", [], engine)
-    core.catalog.loaded = True
+    offer(core, task, "model", engine)
     return core
 
 

@@ -14,7 +14,7 @@ from speechgate.app.serving.connections import listen
 from speechgate.app.serving.core import Core
 from speechgate.app.serving.reload import Reloader
 from speechgate.app.serving.server import Server
-from speechgate.core.models import ModelTask
+from speechgate.core.models import LoadedModel, ModelTask
 from speechgate.core.stt.recognizer import Hypothesis, Recognizer
 from speechgate.core.tts.synthesizer import AudioChunk, Synthesizer
 
@@ -63,17 +63,27 @@ def words_in(clip, languages):
     return Hypothesis(" Words.", max(languages, key=languages.get), *times, languages=languages)
 
 
+def loaded_model(core, task, name, engine):
+    engine.name = name
+    return LoadedModel(task, name, [], engine, core.schedulers.of(engine))
+
+
+def offer(core, task, name, engine):
+    """Serve one more model."""
+    core.offer([*core.catalog, loaded_model(core, task, name, engine)])
+
+
 @contextmanager
 def rigged(recognizer=None, **settings):
     """A reload keeps the models, and reads the rig's `settings`, which a test may change."""
     settings = {"api_key": "secret"} | settings
     core, engine = Core(Settings(**settings), cores=1), BlockingSynthesizer()
-    core.catalog.add(ModelTask.TTS, "held", [], engine)
+    offer(core, ModelTask.TTS, "held", engine)
     if recognizer:
-        core.catalog.add(ModelTask.STT, "heard", [], recognizer)
-    core.catalog.loaded = True
-    loader = SimpleNamespace(reload=lambda catalog, settings: catalog)
-    server = Server(core, Reloader(core, loader, lambda: Settings(**settings)))
+        offer(core, ModelTask.STT, "heard", recognizer)
+    gates = [each.engine.gate for each in core.catalog]
+    core.loader = loader = SimpleNamespace(reload=lambda settings, current: current)
+    server = Server(core, Reloader(core, lambda: Settings(**settings)))
     with listen("127.0.0.1", 0, "--port") as listener:
         address = listener.getsockname()
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -93,8 +103,8 @@ def rigged(recognizer=None, **settings):
                     loader=loader,
                 )
         finally:
-            for held in filter(None, (engine, recognizer)):
-                held.gate.set()
+            for gate in gates:
+                gate.set()
             server.should_exit = True
             thread.join()
 

@@ -67,7 +67,7 @@ class KeySettings(Table):
         rights = self.model_dump(include={"name", "admin", "models", "max_requests"})
         if self.key_sha256:
             digest = bytes.fromhex(self.key_sha256.get_secret_value())
-            return access.Key(digest=digest, hashed=True, **rights)
+            return access.Key(digest=digest, **rights)
         assert self.key
         return access.Key.of(self.key.get_secret_value(), **rights)
 

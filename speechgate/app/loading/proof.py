@@ -1,6 +1,5 @@
 """Loads a model on the fastest path that gives the known answer, or says why there is none."""
 
-import gc
 import hashlib
 import logging
 import time
@@ -9,6 +8,7 @@ from typing import Any
 
 from speechgate.app.loading.failures import reason
 from speechgate.app.loading.plan import PlannedModel
+from speechgate.app.memory import free
 from speechgate.core.device_errors import fatal_cuda_error, is_out_of_memory
 from speechgate.core.engine import Model
 from speechgate.core.errors import StartupError, WrongAnswerError
@@ -16,7 +16,6 @@ from speechgate.core.models import ModelTask
 from speechgate.engines.family import Load
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import EXACT_INT8, check_int8_sums
-from speechgate.engines.runtime.torch_device import empty_gpu_cache
 from speechgate.engines.weights import cache
 from speechgate.text.identify import identifiable
 
@@ -44,9 +43,8 @@ def proven(model: PlannedModel, load: Load) -> _Engine:
         if not (slower or fastest_finite):
             raise StartupError(f"it fails its check {path}: {reason(failure)}") from failure
         log.warning("%s fails its check %s: %s", engine.name, path, reason(failure))
-        del engine, failure
-        gc.collect()
-        empty_gpu_cache()
+        del failure  # its traceback refers to the model
+        free(engine)
         if slower:
             model, load = slower, slower.prepare()
         elif fastest_finite:

@@ -19,7 +19,7 @@ from speechgate.app.config import logs
 from speechgate.app.loading.failures import reason
 from speechgate.app.loading.plan import PlannedModel
 from speechgate.app.loading.proof import proven
-from speechgate.app.serving.memory import tune_allocator
+from speechgate.app.memory import tune_allocator
 from speechgate.core.errors import StartupError
 from speechgate.engines.runtime.memory import available_bytes
 

@@ -18,8 +18,8 @@ from starlette.middleware.cors import CORSMiddleware
 from speechgate import __version__
 from speechgate.app import mlflow
 from speechgate.app.config.settings import Settings
+from speechgate.app.memory import collect_periodically
 from speechgate.app.serving.core import Core
-from speechgate.app.serving.memory import collect_periodically
 from speechgate.app.serving.middleware import ModelRoute, RequestMiddleware
 from speechgate.core.conversation.response import OPERATION as REALTIME_RESPONSE
 from speechgate.core.errors import StartupError
@@ -79,10 +79,10 @@ def create_app(
         if tracker := mlflow_client and mlflow.Tracker(
             mlflow_client, core.metrics.mlflow_dropped.inc
         ):
-            core.registry.on_finish.append(tracker.observe)
+            core.requests.on_finish.append(tracker.observe)
         yield
         collector.cancel()
-        await core.chat_models.close()
+        await core.catalog.chat.close()
         if tracker:
             await asyncio.to_thread(tracker.close)
 
@@ -99,7 +99,7 @@ def create_app(
     async def call_local_monitor(method: str, *arguments: Any) -> dict[str, Any]:
         return {"": getattr(core.monitor, method)(*arguments)}
 
-    for name in ("gateway", "catalog", "health", "admission", "keys", "limits"):
+    for name in ("gateway", "health", "admission"):
         setattr(app.state, name, getattr(core, name))
     app.state.broadcast = broadcast or call_local_monitor
     app.state.reload = run_reload
@@ -135,7 +135,7 @@ def create_app(
             allow_headers=["*"],
             expose_headers=_EXPOSED_HEADERS,
         )
-    if core.keys.required:  # gives /docs a field for the key
+    if core.admission.keys.required:  # gives /docs a field for the key
         app.openapi = partial(_with_key, app.openapi)  # type: ignore[method-assign]
     return app
 

@@ -1,22 +1,35 @@
 """Builds the core's objects from the settings, and connects them to each other."""
 
+import asyncio
 import logging
 import os
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
 
-from speechgate.app.config.settings import Settings
+from speechgate.app.config.settings import ChatSettings, Settings
 from speechgate.app.config.sources import misspelt_variables
-from speechgate.app.serving.configuration import Configuration
+from speechgate.app.loading.models import Loader
+from speechgate.app.memory import free
 from speechgate.core.catalog import Catalog
-from speechgate.core.chat.relay import ChatModels
+from speechgate.core.chat.relay import ChatModels, Upstream
+from speechgate.core.engine import Model
 from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
+from speechgate.core.leases import Leases
+from speechgate.core.models import LoadedModel
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.keys import Keys
+from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.metrics import Metrics
 from speechgate.core.requests.monitor import Monitor
-from speechgate.core.requests.registry import Registry
+from speechgate.core.requests.tracking import OpenRequests
 from speechgate.core.scheduling.devices import Schedulers
+from speechgate.core.snapshot import Snapshot, Snapshots
+from speechgate.engines.chat.llm_server import LlmServer
 from speechgate.engines.retrieval import cl100k
+from speechgate.text.replacements import Replacements
+from speechgate.text.speakable import Dictionary
 
 log = logging.getLogger(__name__)
 
@@ -27,48 +40,81 @@ class Core:
     def __init__(self, settings: Settings, cores: int) -> None:
         for warning in misspelt_variables(os.environ):
             log.warning("%s", warning)
-        given = Configuration.of(settings)
-        _log_keys(given)
         self.settings = settings
-        self.keys, self.limits = Keys(given.keys), given.limits
-        self.metrics, self.registry = Metrics(), Registry()
-        self.schedulers = Schedulers(cores, self.metrics.observe_batch)
-        self.chat_models = ChatModels(given.upstreams)
-        self.catalog = Catalog(
-            self.schedulers, self.metrics, self.chat_models, settings.voice_aliases
-        )
-        self.health = Health(self.catalog, self.schedulers, settings.hung_seconds)
-        self.admission = Admission(self.keys, self.limits, self.health, self.registry)
-        self.monitor = Monitor(
-            self.registry, self.catalog, self.schedulers, self.metrics, self.keys
-        )
-        self.gateway = Gateway(
-            self.catalog,
-            self.chat_models,
-            self.schedulers.cpu,
-            self.limits,
-            given.speech,
-            cl100k.decode,
-            given.replacements,
-        )
+        """The settings at start-up."""
+        self.metrics, self.requests, self.leases = Metrics(), OpenRequests(), Leases(self._close)
+        self.snapshots = snapshots = Snapshots(snapshot_of(settings), self.leases)
+        self.schedulers = Schedulers(cores, self.metrics.observe_batch, self.leases)
+        self.loader = Loader(cores, self.schedulers)
+        self.health = Health(snapshots, self.schedulers)
+        self.admission = Admission(snapshots, self.health, self.requests)
+        self.monitor = Monitor(snapshots, self.requests, self.schedulers, self.metrics)
+        self.gateway = Gateway(snapshots, self.schedulers.cpu, cl100k.decode)
+        self._closing: set[asyncio.Task[None]] = set()
 
-        self.registry.on_finish.append(self.metrics.observe_request)
+        self.requests.on_finish.append(self.metrics.observe_request)
         self.metrics.connections.set_function(lambda: self.admission.connections)
         self.metrics.healthy.set_function(self.health.is_healthy)
+        self._log_keys()
 
-    def reconfigure(self, given: Configuration, models: Catalog) -> None:
-        """The objects are changed in place, because ports and open sessions hold on to them."""
-        old, new = self.settings, given.settings
-        self.settings = new
-        self.admission.replace_keys(given.keys)
-        vars(self.limits).update(vars(given.limits))
-        self.health.hung_seconds = new.hung_seconds
-        self.catalog.adopt(models, new.voice_aliases)
-        self.gateway.speech_options, self.gateway.replacements = given.speech, given.replacements
-        if (new.chat, new.chat_api_key) != (old.chat, old.chat_api_key):
-            self.chat_models.upstreams = given.upstreams
-        _log_keys(given)
+    @property
+    def catalog(self) -> Catalog:
+        return self.snapshots.current.catalog
+
+    def offer(self, models: Sequence[LoadedModel[Any]]) -> None:
+        """Begin to serve the models that start-up has loaded."""
+        self.snapshots.swap(with_models(self.snapshots.current, models))
+
+    def swap(self, snapshot: Snapshot) -> None:
+        self.snapshots.swap(snapshot)
+        self.admission.stop_revoked()
+        self._log_keys()
+
+    def _log_keys(self) -> None:
+        keys = self.admission.keys
+        count = len([*keys]) if keys.required else "none, so every request is accepted"
+        log.info("API keys: %s", count)
+
+    def _close(self, engine: Model[Any, Any] | ChatModels) -> None:
+        closing = engine.close() if isinstance(engine, ChatModels) else self._free(engine)
+        self._closing.add(task := asyncio.create_task(closing))
+        task.add_done_callback(self._closing.discard)
+
+    async def _free(self, engine: Model[Any, Any]) -> None:
+        self.schedulers.forget(engine)
+        await asyncio.to_thread(free, engine)
+        log.info("Freed the replaced %s", engine.name)
 
 
-def _log_keys(given: Configuration) -> None:
-    log.info("API keys: %s", len(given.keys) or "none, so every request is accepted")
+def snapshot_of(
+    settings: Settings, earlier_keys: Keys | None = None, chat: ChatModels | None = None
+) -> Snapshot:
+    """A snapshot that has no models yet. This reads files, and can fail."""
+    chat = chat or ChatModels([_upstream(each, settings) for each in settings.chat])
+    return Snapshot(
+        Keys(settings.accepted_keys(), earlier_keys),
+        _limits(settings),
+        Catalog(None, chat, settings.voice_aliases),
+        settings.normalize_text,
+        Dictionary(settings.pronunciations),
+        Replacements(settings.replacements),
+    )
+
+
+def with_models(snapshot: Snapshot, models: Sequence[LoadedModel[Any]]) -> Snapshot:
+    catalog = snapshot.catalog
+    return replace(snapshot, catalog=Catalog(models, catalog.chat, catalog.voice_aliases))
+
+
+def _limits(settings: Settings) -> Limits:
+    values = {each.name: getattr(settings, each.name) for each in fields(Limits)}
+    if "max_memory_bytes" not in settings.model_fields_set:
+        # Raising max_json_bytes must be enough to let a body of that size in.
+        values["max_memory_bytes"] = max(settings.max_memory_bytes, 2 * settings.max_json_bytes)
+    return Limits(**values)
+
+
+def _upstream(table: ChatSettings, settings: Settings) -> Upstream:
+    key = table.api_key or settings.chat_api_key
+    server = LlmServer(table.url, key.get_secret_value() if key else None, table.timeout)
+    return Upstream(server, table.model, table.aliases)

@@ -28,9 +28,9 @@ from speechgate.core.errors import (
     UnauthorizedError,
 )
 from speechgate.core.requests.budget import Hold
-from speechgate.core.requests.keys import NO_KEY, Key, acting_as
-from speechgate.core.requests.record import Record, request_id
-from speechgate.core.requests.registry import log_fault
+from speechgate.core.requests.keys import NO_KEY, Key
+from speechgate.core.requests.record import Record, acting_as, request_id
+from speechgate.core.requests.tracking import log_fault
 from speechgate.routers.http.errors import error_response
 from speechgate.routers.http.uploads import is_multipart
 
@@ -71,7 +71,7 @@ class RequestMiddleware:
             return
         headers = Headers(scope=scope)
         id = request_id(headers.get("x-request-id", ""))
-        stall_seconds = self._core.limits.stall_seconds
+        stall_seconds = self._core.admission.limits.stall_seconds
         exchange = Exchange(scope, receive, send, None if self._proxied else id, stall_seconds)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         route = self._model_routes.get(path) if scope["method"] == "POST" else None
@@ -101,7 +101,7 @@ class RequestMiddleware:
         if self._public_paths.fullmatch(path):
             return NO_KEY
         optional = self._open_listings and bool(_LISTING_PATHS.fullmatch(path))
-        return self._core.keys.check(headers.get("authorization", ""), optional)
+        return self._core.admission.keys.check(headers.get("authorization", ""), optional)
 
     async def _serve(
         self, scope: Scope, headers: Headers, exchange: Exchange, route: ModelRoute, id: str
@@ -116,7 +116,7 @@ class RequestMiddleware:
                 )
             # A declared size can get a request refused early, but only bytes that arrive are held.
             declared = int(headers.get("content-length", 0))
-            self._core.limits.check_body(declared, upload)
+            self._core.admission.limits.check_body(declared, upload)
             if upload:
                 admission.check_spool(record, declared)
             else:
@@ -129,7 +129,7 @@ class RequestMiddleware:
 
     def _count(self, record: Record, memory: Hold, upload: bool, size: int) -> None:
         """Hold the `size` bytes of the body that have arrived."""
-        self._core.limits.check_body(size, upload)
+        self._core.admission.limits.check_body(size, upload)
         try:
             if upload:
                 self._core.admission.reserve_spool(record, size)
@@ -143,7 +143,7 @@ class RequestMiddleware:
 
     def _finish(self, record: Record, memory: Hold) -> None:
         memory.resize(0)
-        self._core.registry.finish(record, None)
+        self._core.requests.finish(record, None)
 
 
 def _timeout(headers: Headers) -> float | None:

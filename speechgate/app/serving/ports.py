@@ -31,7 +31,7 @@ async def _grpc(
 ) -> AsyncIterator[None]:
     triton = import_extra("speechgate.routers.triton.service", "grpc", because="--grpc-port")
     server = triton.Service(
-        core.gateway, core.admission, core.health, core.keys, core.limits, settings.open_listings
+        core.gateway, core.admission, core.health, settings.open_listings
     ).create_server()
     core.monitor.watch(triton.OPERATION)
     # Bind the port here first, because gRPC does not say why a bind fails.
@@ -60,15 +60,13 @@ async def _wyoming(settings: Settings, core: Core, port: int) -> AsyncIterator[N
     tasks: set[asyncio.Task[None]] = set()
 
     def on_connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = wyoming.Connection(
-            core.gateway, core.catalog, core.admission, core.limits, reader, writer
-        )
+        connection = wyoming.Connection(core.gateway, core.admission, reader, writer)
         tasks.add(task := asyncio.create_task(connection.run()))
         task.add_done_callback(tasks.discard)
 
     listener = listen(settings.host, port, "--wyoming-port")
     log.info("Wyoming is on %s", address(listener))
-    if core.keys.required:
+    if core.admission.keys.required:
         log.warning("Wyoming has no keys, so anyone who can reach its port can use it")
     if settings.tls_cert:
         log.warning("Wyoming has no TLS, so its port is not encrypted")

@@ -6,10 +6,10 @@ import logging
 import os
 import signal
 import socket
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Thread
 from types import FrameType
 from typing import Any
 
@@ -17,16 +17,15 @@ import uvicorn
 import websockets.http11
 
 from speechgate.app.config.settings import Settings
-from speechgate.app.loading.models import Loader
+from speechgate.app.memory import tune_allocator
 from speechgate.app.serving.asgi import create_app
 from speechgate.app.serving.connections import KEEP_ALIVE, IdleReaper, address, listen
 from speechgate.app.serving.core import Core
-from speechgate.app.serving.memory import tune_allocator
 from speechgate.app.serving.ports import other_ports
 from speechgate.app.serving.protocol import MAX_HEADER_BYTES, LimitedHttp
 from speechgate.app.serving.reload import Reloader
+from speechgate.core.cores import usable_cores
 from speechgate.core.errors import GatewayError
-from speechgate.engines.runtime.cores import usable_cores
 from speechgate.routers.operations.reload import Reloaded
 
 log = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._core, self._reloader, self._reaper = core, reloader, IdleReaper()
-        self.on_listening: Callable[[], None] = lambda: None
+        self.on_listening: Callable[[asyncio.AbstractEventLoop], None] = lambda loop: None
         self._hung_up = False
         self._signalled_reload: asyncio.Task[None] | None = None
         self._set_websocket_limits()
@@ -67,8 +66,8 @@ class Server(uvicorn.Server):
 
     def _set_websocket_limits(self) -> None:
         """uvicorn reads these for each new connection."""
-        self.config.ws_max_size = self._core.limits.max_json_bytes
-        self.config.ws_ping_timeout = self._core.limits.stall_seconds
+        self.config.ws_max_size = self._core.admission.limits.max_json_bytes
+        self.config.ws_ping_timeout = self._core.admission.limits.stall_seconds
 
     async def _reload(self) -> Reloaded:
         result = await self._reloader.reload()
@@ -86,7 +85,7 @@ class Server(uvicorn.Server):
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         async with other_ports(self._core.settings, self._core, self._reloader):
-            self.on_listening()
+            self.on_listening(asyncio.get_running_loop())
             await super().serve(sockets)
         if self._reloader.busy:
             os._exit(0)  # the event loop would wait for the reload's thread
@@ -96,21 +95,23 @@ class Server(uvicorn.Server):
             self._hung_up = False
             self._signalled_reload = asyncio.create_task(self._reload_for_signal())
         if counter % 10 == 0:  # a tick is 0.1 s
-            self._reaper.close_idle(self.server_state.connections, self._core.limits.stall_seconds)
+            self._reaper.close_idle(
+                self.server_state.connections, self._core.admission.limits.stall_seconds
+            )
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Drain open requests. The port stays open so that probes and new callers get a reply."""
-        registry, grace = self._core.registry, self._core.settings.drain_seconds
+        requests, grace = self._core.requests, self._core.admission.limits.drain_seconds
         self._core.health.draining, deadline = True, time.monotonic() + grace
-        if registry.active:
+        if requests.active:
             log.info(
                 "Stopping after %d open request(s), or in %g s; Ctrl-C quits now",
-                *(len(registry.active), grace),
+                *(len(requests.active), grace),
             )
-        while registry.active:
+        while requests.active:
             if time.monotonic() > deadline:
-                registry.stop_all("The server shut down before this finished. Send it again.")
+                requests.stop_all("The server shut down before this finished. Send it again.")
             await asyncio.sleep(0.05)
         if self.config.ssl:
             asyncio.get_running_loop().call_later(_FLUSH_SECONDS - 0.5, self._abort_connections)
@@ -122,7 +123,7 @@ class Server(uvicorn.Server):
             connection.transport.abort()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if self._core.registry.active and self.should_exit and sig == signal.SIGINT:
+        if self._core.requests.active and self.should_exit and sig == signal.SIGINT:
             # Exit directly, or uvicorn would give each open request a bare 500 and a traceback.
             os._exit(130)
         self._core.health.draining = True
@@ -132,26 +133,26 @@ class Server(uvicorn.Server):
 def serve(settings: Settings, read_settings: Callable[[], Settings]) -> None:
     cores = usable_cores()
     tune_allocator(cores)
-    core, loader = Core(settings, cores), Loader(cores)
-    reloader = Reloader(core, loader, read_settings)
+    core = Core(settings, cores)
+    reloader = Reloader(core, read_settings)
     listener = listen(settings.host, settings.port, "--port")
     url = f"{'https' if reloader.certificate else 'http'}://{address(listener)}"
     server = Server(core, reloader)
     failures: list[Exception] = []
 
-    def load() -> None:
+    def load(loop: asyncio.AbstractEventLoop) -> None:
         try:
-            loader.load(core.catalog, settings)
-            log.info("Ready on %s (OpenAI base URL: %s/v1)", url, url)
+            loop.call_soon_threadsafe(core.offer, core.loader.load(settings))
+            loop.call_soon_threadsafe(log.info, "Ready on %s (OpenAI base URL: %s/v1)", url, url)
         except Exception as error:
             failures.append(error)
             server.should_exit = True
 
     log.info("Listening on %s; loading the models", url)
     exposed = not ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-    if exposed and not core.keys.required:
+    if exposed and not core.admission.keys.required:
         log.warning("There is no API key, so anyone who can reach %s can use it", url)
-    server.on_listening = threading.Thread(target=load, name="loader", daemon=True).start
+    server.on_listening = lambda loop: Thread(target=load, args=[loop], daemon=True).start()
     # After shutdown uvicorn restores these handlers and raises the signal again. Ours lets the
     # process exit normally.
     for stop in (signal.SIGINT, signal.SIGTERM):

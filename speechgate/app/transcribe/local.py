@@ -9,14 +9,12 @@ from typing import BinaryIO
 from starlette.datastructures import FormData
 
 from speechgate.app.config.settings import Settings
-from speechgate.app.loading import models
+from speechgate.app.memory import collect_periodically, tune_allocator
 from speechgate.app.serving.core import Core
-from speechgate.app.serving.memory import collect_periodically, tune_allocator
 from speechgate.app.transcribe.outputs import Event
+from speechgate.core.cores import usable_cores
 from speechgate.core.errors import GatewayError, StartupError
-from speechgate.core.models import ModelTask
 from speechgate.core.requests.record import Record
-from speechgate.engines.runtime.cores import usable_cores
 from speechgate.routers.transcription import routes
 from speechgate.routers.transcription.form import parse_form
 
@@ -33,8 +31,8 @@ class Local:
         # No request is served, so what the server logs about its keys would mislead.
         logging.getLogger(Core.__module__).setLevel(logging.WARNING)
         self._core = Core(settings, cores)
-        models.load(self._core.catalog, settings, cores)
-        self.jobs = max(4, 2 * self._core.catalog.find(ModelTask.STT, None).engine.batch_size)
+        self._core.offer(models := self._core.loader.load(settings))
+        self.jobs = max(4, 2 * models[0].engine.batch_size)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

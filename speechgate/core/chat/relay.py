@@ -51,17 +51,12 @@ class Upstream:
                 self.models = [NamedModel(ModelTask.CHAT, name, (), self.server) for name in names]
             self._refreshed_at = time.monotonic()
 
-    async def close(self) -> None:
-        async with self._refresh_lock:  # a listing may be under way
-            await self.server.close()
-
 
 class ChatModels:
     """The models of all the configured LLM servers."""
 
     def __init__(self, upstreams: Sequence[Upstream]) -> None:
         self.upstreams = upstreams
-        """A reload replaces these."""
         self._updating: asyncio.Task[object] | None = None
 
     async def all(self) -> list[NamedModel[ChatServer]]:

@@ -13,7 +13,6 @@ from speechgate.core.conversation.response import Context, Response
 from speechgate.core.errors import InvalidRequestError, OverloadedError
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
-from speechgate.core.requests.limits import Limits
 from speechgate.core.stt.turns import Turn
 
 _MAX_RESPONSES = 8
@@ -27,13 +26,11 @@ class _Speculation(NamedTuple):
 
 
 class Conversation:
-    def __init__(
-        self, gateway: Gateway, admission: Admission, limits: Limits, observer: Observer
-    ) -> None:
-        self.history = History(limits.max_conversation_characters, observer.item_deleted)
+    def __init__(self, gateway: Gateway, admission: Admission, observer: Observer) -> None:
+        self.history = History(admission.limits.max_conversation_characters, observer.item_deleted)
         self.auto_response: ResponseOptions | None = None
         """How to answer each detected turn. With None, only `respond` starts a response."""
-        self._context = Context(gateway, admission, limits, self.history, observer, self._on_done)
+        self._context = Context(gateway, admission, self.history, observer, self._on_done)
         self._responses: list[Response] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._speculation: _Speculation | None = None
@@ -112,7 +109,7 @@ class Conversation:
         if items and not options.read_aloud:
             self.history.check_size(items, "input")
         elif items:
-            self._context.limits.check_speech(sum(len(each.text) for each in items))
+            self._context.admission.limits.check_speech(sum(len(each.text) for each in items))
         items = [*(self.history.items if items is None else items)]
         turn_ended, response = None, None
         if options.in_conversation:

@@ -18,7 +18,6 @@ from speechgate.core.conversation.playback import Playback
 from speechgate.core.errors import GatewayError, InvalidRequestError, public_error
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
-from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record, new_id
 from speechgate.core.tts.speech import Speech, SpeechRequest
 from speechgate.core.tts.text_stream import ClauseStream
@@ -35,7 +34,6 @@ class Context:
 
     gateway: Gateway
     admission: Admission
-    limits: Limits
     history: History
     observer: Observer
     on_done: Callable[["Response"], None]
@@ -55,7 +53,7 @@ class Response:
         self.outcome: Outcome | None = None
         self.error: GatewayError | None = None
         self._context, self._observer, self.history = context, context.observer, context.history
-        self._completion = Completion(context.limits)
+        self._completion = Completion(context.admission.limits)
         self._playback: Playback | None = None
         self._released, self._withheld = asyncio.Event(), ""
         self._turn_ended: float | None = None
@@ -107,7 +105,7 @@ class Response:
         context, options = self._context, self.options
         if not options.audio:
             return self._text(items, None)
-        clauses = ClauseStream(context.limits.max_speech_characters)
+        clauses = ClauseStream(context.admission.limits.max_speech_characters)
         record = self.record if options.read_aloud else self.record.part()
         request = SpeechRequest(clauses, options.voice, output=options.audio)
         speech = context.gateway.speak(record, None, request)

@@ -1,68 +1,77 @@
 """Decides whether a request or a connection is let in, by the same rules on every protocol."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
-from functools import partial
+from typing import NoReturn
 
 from speechgate.core.errors import GatewayError, OverloadedError
 from speechgate.core.health import Health
-from speechgate.core.requests.budget import Hold, MemoryBudget, SharedLimit
-from speechgate.core.requests.keys import Key, Keys, acting_as, revoked_error
+from speechgate.core.requests.budget import Hold, MemoryBudget, check_share
+from speechgate.core.requests.keys import Key, Keys, revoked_error
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record, serving
-from speechgate.core.requests.registry import Registry
+from speechgate.core.requests.tracking import OpenRequests
+from speechgate.core.snapshot import Snapshots
 
 
 class Admission:
-    def __init__(self, keys: Keys, limits: Limits, health: Health, registry: Registry) -> None:
-        self._keys, self._health, self._registry = keys, health, registry
+    def __init__(self, snapshots: Snapshots, health: Health, requests: OpenRequests) -> None:
+        self._snapshots, self._health, self._requests = snapshots, health, requests
         self._connection_keys: list[Key] = []
         self._connection_spools: set[Record] = set()
-        shared = partial(SharedLimit, keys, limits)
-        self._requests = shared("max_requests", "requests in flight")
-        self._connections = shared("max_connections", "live connections")
-        self._spool = shared("max_spool_bytes", "bytes of uploads and replies at once")
-        self.memory = MemoryBudget(keys, limits)
+        self.memory = MemoryBudget(snapshots)
+
+    @property
+    def keys(self) -> Keys:
+        return self._snapshots.current.keys
+
+    @property
+    def limits(self) -> Limits:
+        return self._snapshots.current.limits
 
     @asynccontextmanager
     async def admit(
         self, record: Record, authorization: str | None, during_drain: bool = False
     ) -> AsyncIterator[None]:
-        """Serve a request inside this block, which acts as its key and records how it ends.
+        """Serve a request inside this block, which keeps the models that it uses open.
 
         `authorization` is None where the protocol has no keys, or checked one on connecting.
         `during_drain` lets in work that was accepted before a shutdown began, such as an open turn.
         """
         with self.refusals(record):
             if authorization is not None:
-                record.key = self._keys.check(authorization)
-            elif record.key.revoked.is_set():
-                raise revoked_error()
+                record.key = self.keys.check(authorization)
+            else:
+                record.key = self.keys.renewed(record.key)
             if during_drain:
                 self._health.require_healthy()
             else:
                 self._health.require_ready()
             self._require_room(record.key)
-        with acting_as(record.key), serving(record):
-            async with self._registry.track(record):
+        with serving(record), self._snapshots.leases.during(record):
+            async with self._requests.track(record):
                 yield
 
     def _require_room(self, key: Key) -> None:
-        taken = Counter(each.key for each in self._registry.active)
+        taken = Counter(each.key for each in self._requests.active)
         if key.max_requests and taken[key] >= key.max_requests:
             raise OverloadedError(
                 f"The key {key.name!r} is at its limit of {key.max_requests} requests in flight. "
                 "Retry shortly, or raise max_requests in its [[keys]] table."
             )
-        self._requests.check(key, 1, taken)
+        check_share(self._snapshots.current, "max_requests", key, 1, taken)
 
-    def replace_keys(self, keys: Iterable[Key]) -> None:
-        """Accept only these keys, and stop the others' requests. Connections watch for that."""
-        self._keys.replace(keys)
-        for record in self._registry.active:
-            if record.key.revoked.is_set():
-                self._registry.stop(record, revoked_error())
+    def stop_revoked(self) -> None:
+        """Stop the requests of the keys that a reload has removed."""
+        for record in self._requests.active:
+            if not self.keys.accepts(record.key):
+                self._requests.stop(record, revoked_error())
+
+    async def raise_when_revoked(self, key: Key) -> NoReturn:
+        while self.keys.accepts(key):
+            await self._snapshots.wait_for_swap()
+        raise revoked_error()
 
     @contextmanager
     def refusals(self, record: Record) -> Iterator[None]:
@@ -70,13 +79,14 @@ class Admission:
         try:
             yield
         except GatewayError as error:
-            self._registry.finish(record, error)
+            self._requests.finish(record, error)
             raise
 
     @contextmanager
     def connection(self, key: Key) -> Iterator[None]:
         """Admit a long-lived connection. Each piece of work on it is admitted as a request."""
-        self._connections.check(key, 1, Counter(self._connection_keys))
+        taken = Counter(self._connection_keys)
+        check_share(self._snapshots.current, "max_connections", key, 1, taken)
         self._connection_keys.append(key)
         try:
             yield
@@ -93,7 +103,7 @@ class Admission:
 
     @property
     def spooled(self) -> int:
-        return sum(each.spooled for each in (*self._registry.active, *self._connection_spools))
+        return sum(each.spooled for each in (*self._requests.active, *self._connection_spools))
 
     @contextmanager
     def connection_spool(self, record: Record) -> Iterator[None]:
@@ -107,10 +117,10 @@ class Admission:
     def check_spool(self, record: Record, size: int) -> None:
         """Raise unless the request's temporary files could reach `size` bytes now."""
         taken = Counter[Key]()
-        for each in (*self._registry.active, *self._connection_spools):
+        for each in (*self._requests.active, *self._connection_spools):
             if each is not record:
                 taken[each.key] += each.spooled
-        self._spool.check(record.key, size, taken)
+        check_share(self._snapshots.current, "max_spool_bytes", record.key, size, taken)
 
     def reserve_spool(self, record: Record, size: int) -> None:
         """Count the request's temporary files as `size` bytes, until the request ends."""

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from speechgate.core.errors import OverloadedError, TooLargeError
-from speechgate.core.requests.keys import Key, Keys, caller
-from speechgate.core.requests.limits import Limits
+from speechgate.core.requests.keys import Key
+from speechgate.core.requests.record import caller
+from speechgate.core.snapshot import Snapshot, Snapshots
 
 _KEY_SHARE = 0.75
 """A key may take this much of what the other keys leave, so there is room for one more key."""
@@ -16,38 +17,37 @@ _SMALL_SHARE = 1 / 4096
 Otherwise a few large bodies would shut out every short request and end every live call. The limits
 on requests and connections bound the number of such holds.
 """
+_UNITS = {
+    "max_requests": "requests in flight",
+    "max_connections": "live connections",
+    "max_spool_bytes": "bytes of uploads and replies at once",
+    "max_memory_bytes": "bytes held in memory",
+}
 
 
-class SharedLimit:
-    def __init__(self, keys: Keys, limits: Limits, setting: str, unit: str) -> None:
-        self._keys, self._limits, self._setting, self._unit = keys, limits, setting, unit
-
-    def check(self, key: Key, wanted: int, taken: Counter[Key]) -> None:
-        """Raise unless there is room for `wanted` more, beside what each key has `taken`."""
-        limit, advice = getattr(self._limits, self._setting), f"raise {self._setting}."
-        if wanted > limit:
-            raise TooLargeError(
-                f"The request needs more than the server's limit of {limit:,} {self._unit}. "
-                f"Send less, or {advice}"
-            )
-        free, own = limit - taken.total(), taken[key]
-        if wanted > free:
-            raise OverloadedError(
-                f"The server is at its limit of {limit:,} {self._unit}. Retry shortly, or {advice}"
-            )
-        if own and own + wanted > _KEY_SHARE * (own + free) and self._keys.has_other_than(key):
-            raise OverloadedError(
-                f"The key {key.name!r} has its share of the server's {limit:,} {self._unit}, and "
-                f"the rest is kept for other keys. Retry shortly, or {advice}"
-            )
+def check_share(now: Snapshot, setting: str, key: Key, wanted: int, taken: Counter[Key]) -> None:
+    """Raise unless a limit has room for `wanted` more, beside what each key has `taken`."""
+    limit, unit = getattr(now.limits, setting), _UNITS[setting]
+    if wanted > limit:
+        raise TooLargeError(
+            f"The request needs more than the server's limit of {limit:,} {unit}. "
+            f"Send less, or raise {setting}."
+        )
+    free, own, advice = limit - taken.total(), taken[key], f"Retry shortly, or raise {setting}."
+    if wanted > free:
+        raise OverloadedError(f"The server is at its limit of {limit:,} {unit}. {advice}")
+    if own and own + wanted > _KEY_SHARE * (own + free) and now.keys.has_other_than(key):
+        raise OverloadedError(
+            f"The key {key.name!r} has its share of the server's {limit:,} {unit}, and the rest "
+            f"is kept for other keys. {advice}"
+        )
 
 
 class MemoryBudget:
     """The memory for callers' bodies and messages."""
 
-    def __init__(self, keys: Keys, limits: Limits) -> None:
-        self.taken, self._limits = Counter[Key](), limits
-        self._limit = SharedLimit(keys, limits, "max_memory_bytes", "bytes held in memory")
+    def __init__(self, snapshots: Snapshots) -> None:
+        self.taken, self._snapshots = Counter[Key](), snapshots
 
     @property
     def used(self) -> int:
@@ -63,8 +63,9 @@ class MemoryBudget:
 
     def check(self, key: Key, size: int, held: int = 0) -> None:
         """Raise unless a hold of `held` bytes could grow to `size` now."""
-        if size > self._limits.max_memory_bytes * _SMALL_SHARE:
-            self._limit.check(key, size, self.taken - Counter({key: held}))
+        now = self._snapshots.current
+        if size > now.limits.max_memory_bytes * _SMALL_SHARE:
+            check_share(now, "max_memory_bytes", key, size, self.taken - Counter({key: held}))
 
 
 class Hold:

@@ -1,13 +1,10 @@
 """API keys and their rights: checks them for every protocol, and signs messages with them."""
 
-import asyncio
 import hashlib
 import hmac
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from speechgate.core.errors import ForbiddenError, UnauthorizedError
 
@@ -15,21 +12,20 @@ ANONYMOUS, UNNAMED = "anonymous", "unnamed"
 """The names shown for callers that need no key, and for keys that were given no name."""
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Key:
-    name: str
+    """Two keys are equal if their digests are, as a reload can change the name and the rights."""
+
+    name: str = field(compare=False)
     digest: bytes = field(default=b"", repr=False)
-    hashed: bool = False
-    """Only the digest is configured."""
-    signer: bytes | None = field(default=None, repr=False)
+    signer: bytes | None = field(default=None, repr=False, compare=False)
     """What the key signs with. Whoever reads `digest` in a config file cannot work it out, and nor
-    can the server: a hashed key has none until a caller has sent the key.
+    can the server: a key that is configured only by its digest has None.
     """
-    admin: bool = True
-    models: Sequence[str] | None = None
+    admin: bool = field(default=True, compare=False)
+    models: Sequence[str] | None = field(default=None, compare=False)
     """The names of the models that the key may use, or None for all."""
-    max_requests: int | None = None
-    revoked: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
+    max_requests: int | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, key: str, name: str = UNNAMED, **rights: Any) -> Self:
@@ -49,34 +45,20 @@ class Key:
                 code="admin_required",
             )
 
-    async def raise_when_revoked(self) -> NoReturn:
-        await self.revoked.wait()
-        raise revoked_error()
-
 
 NO_KEY = Key(ANONYMOUS)
 """The caller wherever no key is checked: on Wyoming, on open routes and in local commands."""
-_caller = ContextVar("caller", default=NO_KEY)
-
-
-def caller() -> Key:
-    """The key that the running task acts for. The tasks that it starts inherit the key."""
-    return _caller.get()
-
-
-@contextmanager
-def acting_as(key: Key) -> Iterator[None]:
-    token = _caller.set(key)
-    try:
-        yield
-    finally:
-        _caller.reset(token)
 
 
 class Keys:
-    def __init__(self, keys: Iterable[Key]) -> None:
-        self._keys: dict[bytes, Key] = {}
-        self.replace(keys)
+    def __init__(self, keys: Iterable[Key], earlier: "Keys | None" = None) -> None:
+        """The signers that callers have shown to the `earlier` keys stay known."""
+        # With no keys, every caller acts as one stand-in. Anyone can sign as that one does, so
+        # only another server with no keys accepts its signatures.
+        self._keys = {key.digest: key for key in [*keys] or [Key(ANONYMOUS, signer=b"")]}
+        self.signers: dict[bytes, bytes] = earlier.signers if earlier else {}
+        """By digest. A key that is configured only by its digest is added when it is first sent."""
+        self.signers |= {key.digest: key.signer for key in self if key.signer is not None}
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._keys.values())
@@ -86,23 +68,16 @@ class Keys:
         return b"" not in self._keys
 
     def has_other_than(self, key: Key) -> bool:
-        return self.required and any(each is not key for each in self)
+        return self.required and any(each != key for each in self)
 
-    def replace(self, keys: Iterable[Key]) -> None:
-        """Accept only these keys from now on, and mark the others as revoked.
+    def accepts(self, key: Key) -> bool:
+        return key is NO_KEY or key.digest in self._keys
 
-        A key that stays is updated in place, so that its open sessions get its new rights.
-        """
-        # With no keys, every caller acts as one stand-in. Anyone can sign as that one does, so
-        # only another server with no keys accepts its signatures.
-        given = [*keys] or [Key(ANONYMOUS, signer=b"")]
-        old, self._keys = self._keys, {}
-        for new in given:
-            key = self._keys[new.digest] = old.pop(new.digest, new)
-            key.name, key.admin, key.signer = new.name, new.admin, new.signer or key.signer
-            key.models, key.max_requests, key.hashed = new.models, new.max_requests, new.hashed
-        for key in old.values():
-            key.revoked.set()
+    def renewed(self, key: Key) -> Key:
+        """A key that was checked earlier, with the rights that it has now."""
+        if not self.accepts(key):
+            raise revoked_error()
+        return key if key is NO_KEY else self._keys[key.digest]
 
     def check(self, authorization: str, optional: bool = False) -> Key:
         """The caller's key. Digests are compared in constant time, so timing reveals nothing."""
@@ -110,7 +85,8 @@ class Keys:
             return self._keys[b""]
         given = digest_of(token := bearer_token(authorization))
         for key in [each for each in self if hmac.compare_digest(given, each.digest)]:
-            key.signer = key.signer or _signer_of(token)
+            if given not in self.signers:
+                self.signers[given] = _signer_of(token)
             return key
         if optional:
             return NO_KEY
@@ -120,21 +96,16 @@ class Keys:
 
     def sign(self, authorization: str, message: str) -> str:
         """Sign with the caller's key. The signature is valid wherever that key has been seen."""
-        return _signature(self.check(authorization).signer or b"", digest_of(message))
+        return _signature(self.signers[self.check(authorization).digest], digest_of(message))
 
     def verify(self, message: str, signature: str) -> Key | None:
         """The key that signed a message. All are tried, so the message need not say which."""
         digest = digest_of(message)
         for key in self:
-            signer = key.signer
+            signer = self.signers.get(key.digest)
             if signer is not None and hmac.compare_digest(signature, _signature(signer, digest)):
                 return key
         return None
-
-    def learn_signer(self, digest: bytes, signer: bytes) -> None:
-        """Take a signer from another replica, which has seen the key."""
-        if key := self._keys.get(digest):
-            key.signer = signer
 
 
 def revoked_error() -> UnauthorizedError:

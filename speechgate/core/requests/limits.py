@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from speechgate.core.errors import InvalidRequestError, StalledError, TooLargeError
 
 
-@dataclass
+@dataclass(frozen=True)
 class Limits:
-    """A reload changes the fields in place, so read a limit each time that it is checked."""
-
     # These are shared by all requests, so `Admission` keeps the count.
     max_requests: int
     max_connections: int
@@ -25,6 +23,8 @@ class Limits:
     max_conversation_characters: int
     max_inputs: int
     stall_seconds: float
+    hung_seconds: float
+    drain_seconds: float
 
     def check_body(self, size: int, upload: bool) -> None:
         setting = "max_upload_bytes" if upload else "max_json_bytes"

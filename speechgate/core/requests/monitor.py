@@ -9,40 +9,38 @@ from typing import Any
 from prometheus_client import Metric
 
 from speechgate.core.allowed import allowed
-from speechgate.core.catalog import Catalog
 from speechgate.core.errors import StoppedError
-from speechgate.core.requests.keys import Keys
 from speechgate.core.requests.metrics import Metrics
 from speechgate.core.requests.record import Record
-from speechgate.core.requests.registry import Registry
+from speechgate.core.requests.tracking import OpenRequests
 from speechgate.core.requests.usage import Totals, Usage
 from speechgate.core.scheduling import host
 from speechgate.core.scheduling.devices import Schedulers
+from speechgate.core.snapshot import Snapshots
 
 
 class Monitor:
     def __init__(
-        self,
-        registry: Registry,
-        catalog: Catalog,
-        schedulers: Schedulers,
-        metrics: Metrics,
-        keys: Keys,
+        self, snapshots: Snapshots, requests: OpenRequests, schedulers: Schedulers, metrics: Metrics
     ) -> None:
-        self._registry, self._catalog, self._keys = registry, catalog, keys
+        self._snapshots, self._requests = snapshots, requests
         self._schedulers, self._metrics = schedulers, metrics
         self._usage = Usage(metrics.registry)
-        registry.on_finish.append(self._usage.observe)
+        requests.on_finish.append(self._usage.observe)
 
     def watch(self, operation: str) -> None:
         """Export the number of this operation's open requests, also while it is zero."""
         self._metrics.in_flight.labels(operation).set_function(
-            lambda: sum(each.operation == operation for each in self._registry.active)
+            lambda: sum(each.operation == operation for each in self._requests.active)
         )
 
     def collect_metrics(self) -> list[Metric]:
-        for key in self._keys:
-            for model in allowed(key, [*self._catalog]):
+        now = self._snapshots.current
+        self._metrics.queued.clear()
+        for model in now.catalog:
+            self._metrics.queued.labels(model.name).set(model.queue()["waiting"])
+        for key in now.keys:
+            for model in allowed(key, [*now.catalog]):
                 self._usage.export_zeros(key.name, model.name)
         return list(self._metrics.registry.collect())
 
@@ -50,9 +48,10 @@ class Monitor:
         return self._usage.totals(scope)
 
     def learn_signer(self, digest: bytes, signer: bytes) -> None:
-        self._keys.learn_signer(digest, signer)
+        """Take a signer from another replica, which has seen the key."""
+        self._snapshots.current.keys.signers[digest] = signer
 
-    def snapshot(self, scope: str | None) -> dict[str, list[dict[str, Any]]]:
+    def requests(self, scope: str | None) -> dict[str, list[dict[str, Any]]]:
         """The open requests, the last ones to finish, and each model's queue."""
         running = {task.record for task in self._schedulers.running() + host.scheduler().running()}
         queued = {task.record for task in self._schedulers.waiting() + host.scheduler().waiting()}
@@ -64,20 +63,20 @@ class Monitor:
             return "receiving" if record.receiving else "waiting"
 
         active, recent = (
-            _within(scope, self._registry.active),
-            _within(scope, self._registry.recent),
+            _within(scope, self._requests.active),
+            _within(scope, self._requests.recent),
         )
         return {
             "active": [each.summary() | {"state": state(each)} for each in active],
             "recent": [each.summary() | {"state": "done"} for each in recent],
-            "queues": self._catalog.queues(),
+            "queues": [model.queue() for model in self._snapshots.current.catalog],
         }
 
     def cancel(self, id: str, scope: str | None) -> bool:
         """Cancel the open requests that have this id, and return whether there was one."""
-        records = [record for record in _within(scope, self._registry.active) if record.id == id]
+        records = [record for record in _within(scope, self._requests.active) if record.id == id]
         for record in records:
-            self._registry.stop(record, StoppedError("The request was cancelled by an operator."))
+            self._requests.stop(record, StoppedError("The request was cancelled by an operator."))
         return bool(records)
 
 

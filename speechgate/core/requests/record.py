@@ -5,12 +5,12 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from speechgate.core.requests.keys import Key, caller
+from speechgate.core.requests.keys import NO_KEY, Key
 
 
 def new_id(kind: str = "req") -> str:
@@ -26,7 +26,7 @@ def request_id(given: str) -> str:
 class Record:
     operation: str
     id: str = field(default_factory=new_id)
-    key: Key = field(default_factory=caller)
+    key: Key = field(default_factory=lambda: caller())
     speculative: bool = False
     """The server began this work in case it is wanted, and the caller has not been given it."""
     model: str = ""
@@ -136,12 +136,24 @@ class Record:
             self.stages[name] += time.monotonic() - began
 
 
-_current = ContextVar[Record | None]("record", default=None)
+_CONNECTION = "connection"
+_current = ContextVar("record", default=Record(_CONNECTION, key=NO_KEY))  # noqa: B039
 
 
 def current_record() -> Record:
     """The request that the running task serves. A connection's own work counts as a new request."""
-    return _current.get() or Record("connection")
+    record = _current.get()
+    return Record(_CONNECTION) if record.operation == _CONNECTION else record
+
+
+def caller() -> Key:
+    """The key that the running task acts for. The tasks that it starts inherit the key."""
+    return _current.get().key
+
+
+def acting_as(key: Key) -> AbstractContextManager[None]:
+    """For a connection, or a request that runs no model."""
+    return serving(Record(_CONNECTION, "", key))
 
 
 @contextmanager

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from speechgate.core.requests.keys import Key
 from speechgate.core.scheduling.slots import Slots
-from speechgate.core.scheduling.task import Priority, Task
+from speechgate.core.scheduling.task import KeyId, Priority, Task
 
 
 def gather(
@@ -21,14 +20,14 @@ def gather(
     live, new_slots = head.priority == Priority.LIVE, int(not head.has_slot)
     # A key that wants a different step next stays out. Otherwise its share could go on joining
     # other keys' batches, and its own turn would never come.
-    firsts: dict[Key, Task] = {task.key: task for task in reversed(ready)}
+    firsts: dict[KeyId, Task] = {task.key: task for task in reversed(ready)}
     joining = {key for key, first in firsts.items() if live or _compatible(first, head)}
-    own = [task for task in ready if task.key is head.key]
-    others = [task for task in ready if task.key is not head.key and task.key in joining]
+    own = [task for task in ready if task.key == head.key]
+    others = [task for task in ready if task.key != head.key and task.key in joining]
     for task in ready if live else own + others:
         if task is head or head.alone or task.alone or not _compatible(task, head):
             continue
-        unlimited = live or step.mixes_priorities or task.key is head.key or not costs[task.key]
+        unlimited = live or step.mixes_priorities or task.key == head.key or not costs[task.key]
         if not unlimited and costs[task.key] + task.step.cost > costs[head.key]:
             continue
         if task.step.cost <= room and new_slots < slots.room(task):
@@ -42,6 +41,5 @@ def gather(
 
 
 def _compatible(task: Task, head: Task) -> bool:
-    alike = (task.step.kind, task.step.key) == (head.step.kind, head.step.key)
     may_mix = task.priority == head.priority or head.step.mixes_priorities
-    return task.engine is head.engine and alike and may_mix
+    return task.engine is head.engine and task.step.batches_with(head.step) and may_mix

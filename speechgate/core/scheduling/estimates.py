@@ -1,10 +1,10 @@
 """What a scheduler learns about its engines: how long a step takes, and how much fits in one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from speechgate.core.engine import Engine
 from speechgate.core.scheduling.task import Task
@@ -29,16 +29,15 @@ class _Learnt:
 
 class Estimates:
     def __init__(self) -> None:
-        # The keys are weak, so that an engine that a reload has replaced can be freed.
-        self._engines = WeakKeyDictionary[Engine[Any, Any], _Learnt]()
+        self._engines = defaultdict[Engine[Any, Any], _Learnt](_Learnt)
 
     def seconds(self, engine: Engine[Any, Any]) -> float:
         """A moving average of how long the engine's batches take."""
-        return self._of(engine).seconds or 0.0
+        return self._engines[engine].seconds or 0.0
 
     def capacity(self, head: Task, now: float) -> float:
         """The most that a batch led by this task may cost."""
-        learnt, kind = self._of(head.engine), head.step.kind
+        learnt, kind = self._engines[head.engine], head.step.kind
         smaller, until = learnt.shrunk.get(kind, (0, -math.inf))
         capacity = smaller if now < until else head.step.capacity
         if unit_seconds := learnt.seconds_per_cost.get(kind):
@@ -47,7 +46,7 @@ class Estimates:
 
     def observe(self, batch: Sequence[Task], seconds: float) -> None:
         head, unit_seconds = batch[0], seconds / _cost(batch)
-        learnt = self._of(head.engine)
+        learnt = self._engines[head.engine]
         kind, averages = head.step.kind, learnt.seconds_per_cost
         averages[kind] = (averages.get(kind, unit_seconds) + unit_seconds) / 2
         if not head.step.on_cpu:
@@ -55,11 +54,14 @@ class Estimates:
 
     def shrink(self, batch: Sequence[Task], now: float) -> None:
         """Halve the capacity for this kind of step for a while, as `batch` ran out of memory."""
-        head = batch[0]
-        self._of(head.engine).shrunk[head.step.kind] = _cost(batch) / 2, now + OOM_BACKOFF_SECONDS
+        learnt, kind = self._engines[batch[0].engine], batch[0].step.kind
+        learnt.shrunk[kind] = (
+            _cost(batch) / 2,
+            now + OOM_BACKOFF_SECONDS,
+        )
 
-    def _of(self, engine: Engine[Any, Any]) -> _Learnt:
-        return self._engines.get(engine) or self._engines.setdefault(engine, _Learnt())
+    def forget(self, engine: Engine[Any, Any]) -> None:
+        self._engines.pop(engine, None)
 
 
 def _cost(batch: Sequence[Task]) -> float:

@@ -6,12 +6,13 @@ scheduler of its own, so that it never waits behind a model's batch.
 """
 
 import asyncio
-import os
+import time
 from collections.abc import Callable, Generator, Sequence
 from functools import cache
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
+from speechgate.core.cores import usable_cores
 from speechgate.core.engine import CPU_STEP, Engine, Step
 from speechgate.core.requests.record import Record, current_record
 from speechgate.core.scheduling.scheduler import Scheduler
@@ -20,9 +21,10 @@ from speechgate.workers.pool import call_in_slices
 P = ParamSpec("P")
 T = TypeVar("T")
 Steps = Generator[None, None, T]
-"""Work that yields after every few milliseconds, and returns its result."""
+"""Work that yields wherever it can be paused, at least every few milliseconds."""
 
-_THREADS = max(2, min((os.cpu_count() or 1) // 2, 16))
+_THREADS = max(2, min(usable_cores() // 2, 16))
+_STEP_SECONDS = 0.005
 _schedulers = WeakKeyDictionary[asyncio.AbstractEventLoop, Scheduler]()
 
 
@@ -64,9 +66,11 @@ class _Stepper(Engine[Steps[Any], tuple[Any]]):
         return CPU_STEP
 
     def step(self, jobs: Sequence[Steps[Any]]) -> list[tuple[Any] | None]:
-        [job] = jobs
+        [job], deadline = jobs, time.monotonic() + _STEP_SECONDS
         try:
             next(job)
+            while time.monotonic() < deadline:
+                next(job)
         except StopIteration as end:
             return [(end.value,)]
         return [None]

@@ -7,12 +7,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from speechgate.core.requests.keys import Key
 from speechgate.core.scheduling.batching import gather
 from speechgate.core.scheduling.estimates import BATCH_SECONDS, Estimates
 from speechgate.core.scheduling.fairness import Aging, FairQueue, KeyQueue, LiveUse
 from speechgate.core.scheduling.slots import Slots
-from speechgate.core.scheduling.task import Batch, Priority, Task
+from speechgate.core.scheduling.task import Batch, KeyId, Priority, Task
 
 SHORT_AUDIO, SHORT_COMPUTE = 30.0, 3.0
 """A request with more seconds of audio or of compute than this is bulk work."""
@@ -34,7 +33,7 @@ class Policy:
         self.estimates = Estimates()
         self._aging, self._live_use = Aging(), LiveUse()
         self._keys = FairQueue(_SHORT_LEAD + BATCH_SECONDS, _IDLE_CREDIT)
-        self._queues = defaultdict[Key, KeyQueue](KeyQueue)
+        self._queues = defaultdict[KeyId, KeyQueue](KeyQueue)
 
     def prioritize(self, waiting: Sequence[Task], now: float) -> None:
         """A task is live if, run in order of deadline after one other step, it or a later one
@@ -87,17 +86,17 @@ class Policy:
         if head.step.decodes and not full and priority != Priority.LIVE:
             for task in others:
                 joins = task.step.needs_slot and not task.step.decodes
-                if joins and task.engine is head.engine and task.key is head.key:
+                if joins and task.engine is head.engine and task.key == head.key:
                     tasks, _ = gather(task, ready, slots, self.estimates.capacity(task, now))
                     break
 
-        # 5. An elastic engine can run on one core instead of several. That gives more throughput,
+        # 5. Some engines can run on one core instead of several. That gives more throughput,
         # so do it if work that is as urgent, running or waiting, fills the other cores.
         engine, on_cpu = tasks[0].engine, tasks[0].step.on_cpu
         rest = {head, *others, *(batch.tasks[0] for batch in running)} - {*tasks}
         peers = sum(self._is_peer(task, head) for task in rest)
         crowded = peers >= self._threads - 1 and priority != Priority.LIVE
-        return Batch(tasks, 1 if on_cpu or (engine.elastic and crowded) else engine.threads)
+        return Batch(tasks, 1 if on_cpu or (engine.runs_per_core and crowded) else engine.threads)
 
     def _is_peer(self, task: Task, head: Task) -> bool:
         """A quiet key's clip is more urgent than the clips of a key that keeps the device busy."""
@@ -110,7 +109,7 @@ class Policy:
         """
         by_key = _by_key(ready)
 
-        def rank(key: Key) -> tuple[float, float]:
+        def rank(key: KeyId) -> tuple[float, float]:
             has_short = any(task.priority == Priority.SHORT for task in by_key[key])
             return self._keys.tag(key) - _SHORT_LEAD * has_short, len(by_key[key])
 
@@ -134,7 +133,7 @@ class Policy:
         # Every key that waits is charged, if only with nothing, so that the others' lead counts.
         charges: dict[Hashable, float] = dict.fromkeys(backlogs, 0.0)
         # A key that only joined the batch pays no more than the key whose turn it was.
-        most = sum(part for task, part in parts.items() if task.key is head.key)
+        most = sum(part for task, part in parts.items() if task.key == head.key)
         for key, tasks in served.items():
             own = {task: parts[task] for task in tasks}
             self._queues[key].charge(own, backlogs.get(key, []))
@@ -144,9 +143,9 @@ class Policy:
             del self._queues[key]
 
 
-def _by_key(tasks: Sequence[Task]) -> dict[Key, list[Task]]:
+def _by_key(tasks: Sequence[Task]) -> dict[KeyId, list[Task]]:
     """Each key's tasks. Live ones are left out, as they neither wait for a share nor use it up."""
-    groups: dict[Key, list[Task]] = {}
+    groups: dict[KeyId, list[Task]] = {}
     for task in tasks:
         if task.priority != Priority.LIVE:
             groups.setdefault(task.key, []).append(task)

@@ -1,7 +1,7 @@
 """Queues the jobs for one device, and runs them in batches on worker threads.
 
-A job is queued for one step at a time, until a step gives its result. So batches change between
-steps, and a new request or a cancellation waits for one step at most.
+A job is queued for one step at a time, until it has given its last result. So batches change
+between steps, and a new request or a cancellation waits for one step at most.
 
 An engine is held until its thread returns. `async with lock: await to_thread(model)` would not do
 that: cancelling the request frees the lock while the thread is still inside the model.
@@ -21,6 +21,7 @@ from speechgate.core.concurrency import cancel_all
 from speechgate.core.device_errors import fatal_cuda_error, is_out_of_memory, retry_leftover
 from speechgate.core.engine import Engine, Job, Model, Result
 from speechgate.core.errors import UnavailableError
+from speechgate.core.leases import Leases
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.policy import Policy
 from speechgate.core.scheduling.task import Batch, Task
@@ -37,11 +38,13 @@ class Scheduler:
         clock: Callable[[], float] = time.monotonic,
         cpu: "Scheduler | None" = None,
         lock: AbstractContextManager[Any] | None = None,
+        leases: Leases | None = None,
     ) -> None:
         """The scheduler of a GPU or a remote server hands its CPU steps to `cpu`, and holds the
         device's `lock` during each of its own.
         """
         self._free, self._lock = threads, lock or nullcontext()
+        self._leases = leases or Leases()
         self.fatal: str | None = None
         """The error that has made the device unusable."""
         self._on_batch, self._clock, self._cpu = on_batch, clock, cpu or self
@@ -61,16 +64,45 @@ class Scheduler:
         needed_by: float = math.inf,
         draft: bool = False,
     ) -> asyncio.Future[Result]:
-        """The job's next result. Cancelling the future stops the job when its step ends.
+        """The job's result. Cancelling the future stops the job when its step ends.
 
         `needed_by` is a deadline: when a listener's audio runs out, or now if a caller is waiting.
         """
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         task = Task(engine, job, record, future, self._queue, needed_by, draft)
-        self._tasks[future] = task
-        future.add_done_callback(self._forget)
         self._queue(task)
+        self._tasks[future] = task
+        future.add_done_callback(self._on_done)
+        if isinstance(engine, Model):  # a cancelled request can end before its last step does
+            self._leases.begin(task, engine)
         return future
+
+    async def stream(
+        self,
+        engine: Engine[Job, Result],
+        job: Job,
+        record: Record,
+        needed_by: Callable[[Result | None], float] = lambda previous: math.inf,
+    ) -> AsyncGenerator[Result]:
+        """Each result of a job that gives many. Closing the stream stops the job.
+
+        The job works on its next result while the reader has this one, so the request keeps its
+        turn. It then waits for the reader. `needed_by` is told of each result, and gives the
+        deadline for the next.
+        """
+        pending = self.submit(engine, job, record, needed_by(None))
+        try:
+            while True:
+                deadline = needed_by(result := await pending)
+                if engine.is_last(result):
+                    break
+                pending = self.submit(engine, job, record, deadline)
+                yield result
+            yield result
+        finally:
+            if pending.done() and not pending.cancelled():  # no step is left to do this
+                engine.release(job)
+            cancel_all([pending])
 
     def promote(self, future: asyncio.Future[Any]) -> None:
         """Make a draft urgent, because it has turned out to be the final result."""
@@ -98,6 +130,9 @@ class Scheduler:
         keys = [each.key for each in records]
         return 1 / len(set(keys)) / keys.count(record.key)
 
+    def forget(self, engine: Engine[Any, Any]) -> None:
+        self._policy.estimates.forget(engine)
+
     def waiting(self) -> list[Task]:
         """The tasks queued here and on the CPU, where this device's engines take some steps."""
         return [task for task in {*self._waiting, *self._cpu._waiting} if not task.future.done()]
@@ -123,15 +158,19 @@ class Scheduler:
     def _place(self, task: Task) -> "Scheduler":
         return self._cpu if task.step.on_cpu else self
 
-    def _forget(self, future: asyncio.Future[Any]) -> None:
+    def _on_done(self, future: asyncio.Future[Any]) -> None:
         task = self._tasks.pop(future)
         if future.cancelled():
             self._place(task)._dispatch_soon()
 
+    def _drop(self, task: Task) -> None:
+        task.engine.release(task.job)
+        self._leases.end(task)
+
     def _drop_cancelled(self) -> None:
         for task in self._waiting:
             if task.future.done():
-                task.engine.release(task.job)
+                self._drop(task)
         self._waiting = [task for task in self._waiting if not task.future.done()]
 
     def _dispatch_soon(self) -> None:
@@ -208,11 +247,12 @@ class Scheduler:
         for task, result in zip(tasks, results, strict=True):
             task.alone &= bool(error)
             if task.future.done():
-                task.engine.release(task.job)
+                self._drop(task)
             elif result is None:
                 task.requeue(task)
             else:
                 task.future.set_result(result)
+                self._leases.end(task)
         self._dispatch_soon()
 
     def _recover(self, batch: list[Task], error: BaseException) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from speechgate.core.engine import Engine
-from speechgate.core.requests.keys import Key
-from speechgate.core.scheduling.task import Priority, Task
+from speechgate.core.scheduling.task import KeyId, Priority, Task
 
 _Pool = tuple[Engine[Any, Any], Priority]
 
@@ -17,8 +16,8 @@ class Slots:
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._in_use = Counter(task.engine for task in tasks if task.has_slot)
-        self._held = defaultdict[_Pool, Counter[Key]](Counter)
-        self._waiting = defaultdict[_Pool, set[Key]](set)
+        self._held = defaultdict[_Pool, Counter[KeyId]](Counter)
+        self._waiting = defaultdict[_Pool, set[KeyId]](set)
         for task in tasks:
             if task.has_slot:
                 self._held[task.engine, task.priority][task.key] += 1
@@ -39,6 +38,6 @@ class Slots:
             free = min(free, engine.bulk_slots - held.total())
         # A key takes more than an equal share only while no other key waits for its own.
         share = math.ceil((free + held.total()) / len({*held, *waiting}))
-        if any(held[key] < share for key in waiting if key is not task.key):
+        if any(held[key] < share for key in waiting if key != task.key):
             free = min(free, share - held[task.key])
         return max(free, 0)

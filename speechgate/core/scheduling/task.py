@@ -5,11 +5,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from speechgate.core.engine import CPU_STEP, Engine, Model, Step
-from speechgate.core.requests.keys import Key
 from speechgate.core.requests.record import Record
+
+KeyId = bytes
+"""An API key's digest."""
 
 
 class Priority(IntEnum):
@@ -41,9 +44,9 @@ class Task:
     alone: bool = False
     """The task's batch failed, so it retries the step alone to show whether it was the cause."""
 
-    @property
-    def key(self) -> Key:
-        return self.record.key
+    @cached_property
+    def key(self) -> KeyId:
+        return self.record.key.digest
 
     @property
     def model(self) -> str:

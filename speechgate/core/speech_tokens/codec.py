@@ -28,7 +28,7 @@ class TokenizeJob:
 
 @dataclass(eq=False)
 class RenderJob:
-    """Turns tokens into audio. The job is submitted once per chunk, until one has no `more`."""
+    """Turns tokens into audio. Its results are the chunks."""
 
     pieces: Iterator[AudioChunk]
 
@@ -54,6 +54,9 @@ class Codec(Model[TokenizeJob | RenderJob, Any]):
 
     def plan(self, job: TokenizeJob | RenderJob) -> Step:
         return CPU_STEP if isinstance(job, TokenizeJob) and not job.current else Step()
+
+    def is_last(self, result: AudioChunk | list[int]) -> bool:
+        return not (isinstance(result, AudioChunk) and result.more)
 
     def step(self, jobs: Sequence[TokenizeJob | RenderJob]) -> list[AudioChunk | list[int] | None]:
         [job] = jobs

@@ -11,7 +11,7 @@ from speechgate.audio.pcm import PcmStream
 from speechgate.audio.phrases import Endpointer, Pause, Phrase, SpeechStart
 from speechgate.audio.windows import Chunking, Window
 from speechgate.core.requests.record import Record, new_id
-from speechgate.core.requests.registry import log_fault
+from speechgate.core.requests.tracking import log_fault
 from speechgate.core.scheduling import host
 from speechgate.core.stt.turn_model import Judge
 

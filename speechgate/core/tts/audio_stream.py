@@ -1,6 +1,5 @@
 """Generates audio a chunk at a time, ahead of playback, and encodes it as one file."""
 
-import asyncio
 import math
 import time
 from abc import ABC, abstractmethod
@@ -13,7 +12,6 @@ from typing import IO, Any
 import numpy as np
 
 from speechgate.audio.encode import FORMATS, AudioFormat, Encoder, bit_rates
-from speechgate.core.concurrency import cancel_all
 from speechgate.core.engine import Model
 from speechgate.core.errors import GatewayError, InvalidRequestError
 from speechgate.core.models import LoadedModel
@@ -62,17 +60,24 @@ class AudioStream(ABC):
 
     @abstractmethod
     def _passages(self) -> AsyncGenerator[Any]:
-        """The engine's jobs. A job gives one chunk of audio each time that it is submitted."""
+        """The engine's jobs. Each gives a stream of chunks."""
 
     def _lead(self) -> float:
         """Seconds of audio that the listener has yet to play."""
         return max(0.0, self._playback_end - time.monotonic())
 
-    def _submit(self, job: Any) -> asyncio.Future[AudioChunk]:
+    def _needed_by(self, previous: AudioChunk | None) -> float:
+        """Add a chunk to what the listener has to play, and return when the next one is needed."""
+        if previous and not self._is_filler(previous):
+            self._engine_rate, start = previous.rate, max(time.monotonic(), self._playback_end)
+            self._playback_end = start + previous.seconds / self._output.speed
+        if self._engine_rate:
+            return self._playback_end
         # Playback cannot stall before the first chunk, so that chunk has no deadline as a rule.
-        first_by = time.monotonic() if self.urgent else math.inf
-        needed_by = self._playback_end if self._engine_rate else first_by
-        return self._model.scheduler.submit(self._model.engine, job, self._record, needed_by)
+        return time.monotonic() if self.urgent else math.inf
+
+    def _is_filler(self, chunk: AudioChunk) -> bool:
+        return self.open_ended and chunk is SILENCE
 
     def stream(self) -> AsyncGenerator[bytes]:
         """The bytes of one audio file, as they are made."""
@@ -106,24 +111,15 @@ class AudioStream(ABC):
                     yield data
 
     async def _scheduled(self, live: bool) -> AsyncGenerator[AudioChunk]:
-        """Queue each next chunk before yielding this one, so that the request keeps its turn."""
         self._playback_end = 0.0 if live else math.inf
         async with aclosing(self._passages()) as passages:
-            async for passage in passages:
-                pending, more = self._submit(passage), True
-                try:
-                    while more:
-                        chunk = await pending
-                        if self.open_ended and chunk is SILENCE:
-                            break
-                        self._engine_rate = chunk.rate
-                        start = max(time.monotonic(), self._playback_end)
-                        self._playback_end = start + chunk.seconds / self._output.speed
-                        if more := chunk.more:
-                            pending = self._submit(passage)
-                        yield replace(chunk, more=more or self.open_ended)
-                finally:
-                    cancel_all([pending])
+            async for job in passages:
+                scheduler, engine = self._model.scheduler, self._model.engine
+                stream = scheduler.stream(engine, job, self._record, self._needed_by)
+                async with aclosing(stream) as chunks:
+                    async for chunk in chunks:
+                        if not self._is_filler(chunk):
+                            yield replace(chunk, more=chunk.more or self.open_ended)
         if self.open_ended:
             rate = self._engine_rate
             yield AudioChunk(np.zeros(0, np.float32), rate) if rate else SILENCE

@@ -1,7 +1,6 @@
 """Turns one request's text, whole or in pieces, into what the voice says and the pauses between."""
 
 import math
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -16,7 +15,6 @@ MAX_PAUSE_SECONDS = 10.0
 """The limit on a pause that the text asks for. Pauses in a row count as one."""
 MAX_TOTAL_PAUSE_SECONDS = 3600.0
 """The limit on all of them together, because a few characters buy ten seconds of audio."""
-_STEP_SECONDS = 0.005
 
 
 class Passage(NamedTuple):
@@ -26,7 +24,7 @@ class Passage(NamedTuple):
     pieces: Iterator[Piece]
 
 
-Route = Callable[[Sequence[str]], Iterable[SelectedVoice]]
+ChooseVoices = Callable[[Sequence[str]], Iterable[SelectedVoice]]
 """Gives the voice of each paragraph."""
 
 
@@ -49,28 +47,13 @@ class TextFrontend:
         return self._markup.waiting or bool(self._asked)
 
     def read(
-        self, text: str, route: Route, last: bool = True
+        self, text: str, choose: ChooseVoices, last: bool = True
     ) -> Generator[None, None, list[Passage]]:
-        """Returns what to say for the next part of the text: at least one passage. It yields every
-        few milliseconds, so that a long text can share a core.
+        """Returns what to say for the next part of the text: at least one passage. It yields often,
+        so that a long text can share a core.
 
         Sentences are normalized as they are taken, which has to be in order.
         """
-        runs: list[tuple[SelectedVoice, list[Block]]] = []
-        started = time.monotonic()
-        for _ in self._read(text, route, last, runs):
-            if time.monotonic() - started > _STEP_SECONDS:
-                yield
-                started = time.monotonic()
-        return [
-            Passage(voice, self._with_pauses(run, voice.language, run is runs[-1][1], last))
-            for voice, run in runs
-        ]
-
-    def _read(
-        self, text: str, route: Route, last: bool, runs: list[tuple[SelectedVoice, list[Block]]]
-    ) -> Iterator[None]:
-        """Fill `runs` with each voice's blocks. Every step is bounded, and most are tiny."""
         dictionary = self._dictionary
         blocks: list[Block] = []
         paragraphs: list[str] = []
@@ -81,13 +64,18 @@ class TextFrontend:
                 blocks.append(block)
                 paragraphs.append(paragraph)
             yield
-        for voice, block in zip(route(paragraphs or [""]), blocks or [""], strict=True):
+        runs: list[tuple[SelectedVoice, list[Block]]] = []
+        for voice, block in zip(choose(paragraphs or [""]), blocks or [""], strict=True):
             if not runs or runs[-1][0] is not voice:
                 runs.append((voice, []))
             runs[-1][1].append(block)
             yield
         if self._locator:
             yield from self._locator.split_words()
+        return [
+            Passage(voice, self._with_pauses(run, voice.language, run is runs[-1][1], last))
+            for voice, run in runs
+        ]
 
     def _with_pauses(
         self, blocks: list[Block], language: str, ends_part: bool, last: bool

@@ -1,7 +1,7 @@
 """The speech pipeline: normalize the text, and synthesize it a sentence at a time."""
 
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,7 @@ from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
 from speechgate.core.tts.frontend import Passage, TextFrontend
 from speechgate.core.tts.synthesizer import SILENCE, AudioChunk, Sentence, SpeechJob, Synthesizer
 from speechgate.core.tts.text_stream import TextStream
-from speechgate.core.tts.voice_router import VoiceRouter
+from speechgate.core.tts.voice_choice import VoiceChooser
 from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text import speakable
 from speechgate.text.language_choice import ENOUGH_WORDS
@@ -24,15 +24,6 @@ from speechgate.text.word_mapping import WordLocator
 from speechgate.text.words import Word
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class SpeechOptions:
-    """The server's settings that apply to every speech request."""
-
-    normalize: bool
-    dictionary: speakable.Dictionary
-    voice_aliases: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -67,20 +58,18 @@ class Speech(AudioStream):
 
     def __init__(
         self,
-        router: VoiceRouter,
+        voices: VoiceChooser,
         record: Record,
         request: SpeechRequest,
-        options: SpeechOptions,
+        dictionary: speakable.Dictionary | None,
         timer: WordTimer | None = None,
     ) -> None:
-        """With a `timer`, the text has to be whole."""
+        """With no `dictionary`, normalizing is off. With a `timer`, the text has to be whole."""
         if isinstance(request.text, str) and not request.text.strip():
             raise InvalidRequestError("'input' is empty; send the text to speak.", param="input")
-        super().__init__(router.default.model, record, request.output)
-        self._router, self._text, self._timer = router, request.text, timer
+        super().__init__(voices.default.model, record, request.output)
+        self._voices, self._text, self._timer = voices, request.text, timer
         self.open_ended = isinstance(request.text, TextStream)
-        normalize = options.normalize if request.normalize is None else request.normalize
-        dictionary = options.dictionary if normalize else None
         self._locator = WordLocator(str(request.text), dictionary) if timer else None
         self._frontend = TextFrontend(dictionary, request.output.speed, self._locator)
         self.notes = Notes()
@@ -117,9 +106,9 @@ class Speech(AudioStream):
         async with aclosing(self._text.sentences(lambda: bool(self._engine_rate))) as texts:
             async for text in texts:
                 measures["text_chars"] = measures.get("text_chars", 0) + len(text)
-                words = ENOUGH_WORDS if self._router.needs_more(text) else 0
+                words = ENOUGH_WORDS if self._voices.needs_more(text) else 0
                 held.append(await self._jobs(text, False, await self._text.peek(words)))
-                if self._router.refusal:  # nothing is said until more text decides
+                if self._voices.refusal:  # nothing is said until more text decides
                     continue
                 for job in chain(*held):
                     yield job
@@ -127,14 +116,14 @@ class Speech(AudioStream):
                 self.marks.append(Mark(self.seconds, int(measures["text_chars"])))
         if self._frontend.waiting:
             held.append(await self._jobs("", last=True))
-        if self._router.refusal:
-            raise self._router.refusal
+        if self._voices.refusal:
+            raise self._voices.refusal
         for job in chain(*held):
             yield job
 
     async def _jobs(self, text: str, last: bool, following: str = "") -> Iterator[SpeechJob]:
         """A job for each passage of the text. Taking one makes its model the current one."""
-        steps = self._frontend.read(text, partial(self._router.route, following=following), last)
+        steps = self._frontend.read(text, partial(self._voices.choose, following=following), last)
         try:
             passages = await host.run_steps(steps, "inference", self._record)
         finally:
@@ -145,7 +134,7 @@ class Speech(AudioStream):
         return map(self._job, passages)
 
     def _warn(self) -> None:
-        if (warning := self._router.warning) != self.notes.warning:
+        if (warning := self._voices.warning) != self.notes.warning:
             self.notes.warning = warning
             log.warning("%s: %s", self._record.id, warning)
 

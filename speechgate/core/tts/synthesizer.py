@@ -2,9 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -61,16 +61,48 @@ SILENCE = AudioChunk(np.zeros(6000, np.float32), 24_000)
 """The audio for text with nothing to say, because some clients treat empty audio as an error."""
 
 
+@dataclass(frozen=True)
+class Latents:
+    """A chunk that the engine's vocoder has yet to turn into samples."""
+
+    frames: Any
+    group: Hashable
+    """Chunks of one group can share a batch, whichever requests they belong to."""
+    more: bool = False
+    words: Sequence[Span] = ()
+
+
 @dataclass(eq=False)
 class SpeechJob:
-    """A passage of text. The job is submitted once for each chunk, until a chunk has no `more`."""
+    """A passage of text. Its results are the chunks of its audio."""
 
     sentences: Iterator[Sentence]
     """The iterator normalizes the text as it goes, so it is advanced only in a CPU step."""
-    pieces: Iterator[AudioChunk] | None = None
-    """The current sentence's remaining chunks."""
     rate: int = SILENCE.rate
     """The sample rate for a sentence that has no text and is only a pause."""
+    sentence: Sentence | None = None
+    chunks: Iterator[AudioChunk | Latents] = field(init=False)
+    """The rest of that sentence."""
+    has_begun: bool = False
+    latents: Latents | None = None
+    """The chunk that waits for a batch of the vocoder."""
+
+    def finished(self, chunk: AudioChunk) -> AudioChunk:
+        """The sentence's next chunk, with the fade and the pause if it is at either end."""
+        sentence = self.sentence
+        assert sentence
+        before = 0 if self.has_begun else sentence.pause_before
+        after = 0 if chunk.more else sentence.pause
+        samples = faded(chunk.samples, chunk.rate, start=not self.has_begun, end=not chunk.more)
+        self.sentence = sentence if chunk.more else None
+        self.has_begun, self.latents = chunk.more, None
+        return AudioChunk(
+            np.pad(samples, (int(before * chunk.rate), int(after * chunk.rate))),
+            chunk.rate,
+            more=chunk.more or not sentence.last,
+            words=[(start + before, end + before) for start, end in chunk.words],
+            ends=None if chunk.more else sentence,
+        )
 
 
 class Synthesizer(Model[SpeechJob, AudioChunk]):
@@ -84,24 +116,34 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
     """Voices that stand in for one of OpenAI's only if no other has its language and sex."""
     times_words = False
     """The engine gives `words` for a `timed` sentence. Other engines' audio is aligned."""
+    batch_size = 1
 
     def language_of(self, voice: str) -> str | None:
         """The voice's language tag, or None if there is no such voice."""
         return self.voices.get(voice)
 
     @abstractmethod
-    def synthesize(self, sentence: Sentence) -> Iterator[AudioChunk]:
+    def synthesize(self, sentence: Sentence) -> Iterator[AudioChunk | Latents]:
         """The sentence's audio in one or more chunks. All but the last have `more`.
 
         The call itself runs in a CPU step, so it is the place to phonemize. Each advance of the
         iterator is a step on the engine's device.
         """
 
+    def vocode(self, batch: Sequence[Latents]) -> Sequence[AudioChunk]:
+        """The audio of up to `batch_size` chunks of one group, if `synthesize` gives `Latents`."""
+        raise NotImplementedError
+
+    def speak(self, sentence: Sentence) -> list[AudioChunk]:
+        """The sentence's audio, made with no scheduler."""
+        chunks = self.synthesize(sentence)
+        return [each if isinstance(each, AudioChunk) else self.vocode([each])[0] for each in chunks]
+
     def check(self) -> None:
         """The first voice has to give audio in which the voice detector hears speech."""
         voice, language = next(iter(self.voices.items()))
         text = "Ready to speak." if language_code(language) == "en" else "1, 2, 3."
-        chunks = list(self.synthesize(Sentence(text, voice, language)))
+        chunks = self.speak(Sentence(text, voice, language))
         samples = np.concatenate([chunk.samples for chunk in chunks])
         if not np.isfinite(samples).all():
             raise NotFiniteError(self.name)
@@ -111,31 +153,28 @@ class Synthesizer(Model[SpeechJob, AudioChunk]):
             raise WrongAnswerError(f"its audio for {text!r} does not sound like speech")
 
     def plan(self, job: SpeechJob) -> Step:
-        return Step() if job.pieces else CPU_STEP
+        if job.latents:
+            return Step("vocode", job.latents.group, capacity=self.batch_size)
+        return Step(inputs=int(self.batch_size == 1)) if job.sentence else CPU_STEP
 
-    def step(self, jobs: Sequence[SpeechJob]) -> list[AudioChunk | None]:
+    def step(self, jobs: Sequence[SpeechJob]) -> Sequence[AudioChunk | None]:
+        if batch := [job.latents for job in jobs if job.latents]:
+            return [*map(SpeechJob.finished, jobs, self.vocode(batch))]
         [job] = jobs
-        if job.pieces:
-            chunk = next(job.pieces)
-            if chunk.ends:
-                job.pieces = None
-            return [chunk]
-        if sentence := next(job.sentences, None):
-            empty = AudioChunk(np.zeros(0, np.float32), job.rate)
-            chunks = self.synthesize(sentence) if sentence.text else iter([empty])
-            job.pieces = _with_fades_and_pause(chunks, sentence)
-        return [None if sentence else SILENCE]
+        if not job.sentence:
+            return [self._begin_sentence(job)]
+        if isinstance(chunk := next(job.chunks), AudioChunk):
+            return [job.finished(chunk)]
+        job.latents = chunk
+        return self.step(jobs) if self.batch_size == 1 else [None]
 
+    def is_last(self, result: AudioChunk) -> bool:
+        return not result.more
 
-def _with_fades_and_pause(chunks: Iterator[AudioChunk], sentence: Sentence) -> Iterator[AudioChunk]:
-    for index, chunk in enumerate(chunks):
-        before = 0 if index else sentence.pause_before
-        after = 0 if chunk.more else sentence.pause
-        samples = faded(chunk.samples, chunk.rate, start=not index, end=not chunk.more)
-        yield AudioChunk(
-            np.pad(samples, (int(before * chunk.rate), int(after * chunk.rate))),
-            chunk.rate,
-            more=chunk.more or not sentence.last,
-            words=[(start + before, end + before) for start, end in chunk.words],
-            ends=None if chunk.more else sentence,
-        )
+    def _begin_sentence(self, job: SpeechJob) -> AudioChunk | None:
+        if not (sentence := next(job.sentences, None)):
+            return SILENCE
+        empty = AudioChunk(np.zeros(0, np.float32), job.rate)
+        job.chunks = self.synthesize(sentence) if sentence.text else iter([empty])
+        job.sentence = sentence
+        return None

@@ -52,7 +52,7 @@ class TorchEncoder(TokenizingEncoder):
 
     def plan(self, job: Group) -> Step:
         step = super().plan(job)
-        return replace(step, key=(step.key, job.windows[0].prompt))
+        return replace(step, group=(step.group, job.windows[0].prompt))
 
     def _rows(self, batch: Sequence[Window]) -> Floats:
         # The prompt is passed separately, since some models exclude it from pooling.

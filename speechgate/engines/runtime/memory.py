@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from speechgate.engines.runtime.cores import cgroups
+from speechgate.core.cores import cgroups
 
 
 def available_bytes(root: Path = Path("/")) -> float:

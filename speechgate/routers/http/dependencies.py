@@ -1,6 +1,7 @@
 """The FastAPI dependencies through which routes get the core's objects."""
 
 from collections.abc import Awaitable, Callable
+from operator import attrgetter
 from typing import Annotated, Any
 
 from fastapi import Depends
@@ -11,17 +12,18 @@ from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.budget import Hold
-from speechgate.core.requests.keys import Keys, caller
+from speechgate.core.requests.keys import Keys
 from speechgate.core.requests.limits import Limits
-from speechgate.core.requests.record import Record
+from speechgate.core.requests.record import Record, caller
 
 
 def from_app(name: str) -> Any:
-    """Return a dependency that provides the named attribute of `app.state`."""
+    """Return a dependency that provides an attribute of `app.state`, by its dotted name."""
+    read = attrgetter(name)
 
     # This is async because FastAPI would run a plain function on a worker thread.
     async def get(connection: HTTPConnection) -> Any:
-        return getattr(connection.app.state, name)
+        return read(connection.app.state)
 
     return Depends(get)
 
@@ -44,11 +46,11 @@ Broadcast = Callable[..., Awaitable[dict[str, Any]]]
 ADMIN_ONLY = Depends(_require_admin)
 BroadcastDep = Annotated[Broadcast, from_app("broadcast")]
 GatewayDep = Annotated[Gateway, from_app("gateway")]
-CatalogDep = Annotated[Catalog, from_app("catalog")]
+CatalogDep = Annotated[Catalog, from_app("gateway.catalog")]
 HealthDep = Annotated[Health, from_app("health")]
 AdmissionDep = Annotated[Admission, from_app("admission")]
-KeysDep = Annotated[Keys, from_app("keys")]
-LimitsDep = Annotated[Limits, from_app("limits")]
+KeysDep = Annotated[Keys, from_app("admission.keys")]
+LimitsDep = Annotated[Limits, from_app("admission.limits")]
 MemoryDep = Annotated[Hold, Depends(_memory)]
 """The request's part of `max_memory_bytes`, which is released when the request ends."""
 RecordDep = Annotated[Record, Depends(_record)]

@@ -78,7 +78,7 @@ async def read_form(request: Request) -> AsyncIterator[FormData]:
 
 
 async def _read_multipart(request: Request) -> FormData:
-    limit = request.app.state.limits.max_json_bytes
+    limit = request.app.state.admission.limits.max_json_bytes
 
     def hold_text(size: int) -> None:
         if size > limit:

@@ -6,24 +6,24 @@ from fastapi import APIRouter
 
 from speechgate.core.allowed import allowed, find_allowed
 from speechgate.core.models import ModelTask, NamedModel
-from speechgate.core.requests.keys import caller
+from speechgate.core.requests.record import caller
 from speechgate.core.tts.synthesizer import Synthesizer
-from speechgate.routers.http.dependencies import CatalogDep
+from speechgate.routers.http.dependencies import CatalogDep, GatewayDep
 
 router = APIRouter(tags=["Models"])
 
 
 @router.get("/v1/models")
-async def list_models(catalog: CatalogDep) -> dict[str, Any]:
+async def list_models(gateway: GatewayDep) -> dict[str, Any]:
     """The models that your key may use, each with the device and precision that it runs in."""
-    models = allowed(caller(), await catalog.listing())
+    models = allowed(caller(), await gateway.listing())
     return {"object": "list", "data": [_describe(model) for model in models]}
 
 
 @router.get("/v1/models/{name:path}")
-async def get_model(name: str, catalog: CatalogDep) -> dict[str, Any]:
+async def get_model(name: str, gateway: GatewayDep) -> dict[str, Any]:
     """The model that answers to a name or an alias."""
-    return _describe(find_allowed(caller(), await catalog.listing(), name, *ModelTask))
+    return _describe(find_allowed(caller(), await gateway.listing(), name, *ModelTask))
 
 
 @router.get("/v1/audio/models")
@@ -37,13 +37,8 @@ async def list_speech_models(catalog: CatalogDep) -> dict[str, Any]:
 async def list_voices(catalog: CatalogDep, model: str | None = None) -> dict[str, Any]:
     """The loaded voices and the configured aliases, of every speech model or of one."""
     key, loaded = caller(), catalog.models(ModelTask.TTS)
-    voices: dict[str, dict[str, str]] = {}
-    for each in (
-        [find_allowed(key, loaded, model, ModelTask.TTS)] if model else allowed(key, loaded)
-    ):
-        for voice in catalog.voices(each.name):
-            voices.setdefault(voice.name, {"id": voice.name, **voice._asdict()})
-    return {"voices": [*voices.values()]}
+    models = [find_allowed(key, loaded, model, ModelTask.TTS)] if model else allowed(key, loaded)
+    return {"voices": [{"id": voice.name, **voice._asdict()} for voice in catalog.voices(models)]}
 
 
 def _describe(model: NamedModel[Any]) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from speechgate import __version__
 from speechgate.core.allowed import allowed
 from speechgate.core.errors import NotFoundError, quoted
 from speechgate.core.models import ModelTask
-from speechgate.core.requests.keys import caller
 from speechgate.core.requests.metrics import render
+from speechgate.core.requests.record import caller
 from speechgate.routers.http.dependencies import ADMIN_ONLY, BroadcastDep, CatalogDep, HealthDep
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.operations import schemas
@@ -74,8 +74,8 @@ async def list_requests(broadcast: BroadcastDep, catalog: CatalogDep) -> schemas
     """
     key = caller()
     lists: dict[str, list[dict[str, Any]]] = {"active": [], "recent": [], "queues": []}
-    for replica, snapshot in (await broadcast("snapshot", key.scope)).items():
-        for name, entries in snapshot.items():
+    for replica, found in (await broadcast("requests", key.scope)).items():
+        for name, entries in found.items():
             lists[name] += [each | {"replica": replica} if replica else each for each in entries]
     for name in ("active", "recent"):
         lists[name].sort(key=lambda each: -each["created"])

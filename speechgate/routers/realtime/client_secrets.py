@@ -15,8 +15,8 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from speechgate.core.errors import InvalidRequestError, UnauthorizedError
-from speechgate.core.requests.keys import Key, Keys, bearer_token, caller
-from speechgate.core.requests.record import new_id
+from speechgate.core.requests.keys import Key, Keys, bearer_token
+from speechgate.core.requests.record import caller, new_id
 from speechgate.routers.http.dependencies import BroadcastDep, GatewayDep, KeysDep
 from speechgate.routers.http.json_body import JsonBody, JsonRoute, validated
 from speechgate.routers.realtime.client_events import Update
@@ -62,8 +62,8 @@ async def client_secret(
     signed = f"ek_{_pack(session)}.{expires_at}"
     described = await Config().updated(_update(session)).described(gateway, new_id("sess"))
     signature = keys.sign(request.headers.get("authorization", ""), signed)
-    if (key := caller()).hashed:  # the session may open on a replica that has never seen the key
-        await broadcast("learn_signer", key.digest, key.signer)
+    if (key := caller()).signer is None:  # the session may open on a replica that has not seen it
+        await broadcast("learn_signer", key.digest, keys.signers[key.digest])
     return ClientSecret(value=f"{signed}.{signature}", expires_at=expires_at, session=described)
 
 

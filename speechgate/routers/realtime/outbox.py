@@ -6,15 +6,15 @@ from typing import Any
 import orjson
 from fastapi import WebSocket, WebSocketDisconnect
 
-from speechgate.core.requests.limits import Limits
+from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.record import new_id
 
 
 class Outbox:
     """`send` never waits. Whatever sends without end calls `flush`, which keeps the queue short."""
 
-    def __init__(self, socket: WebSocket, limits: Limits) -> None:
-        self._socket, self._limits = socket, limits
+    def __init__(self, socket: WebSocket, admission: Admission) -> None:
+        self._socket, self._admission = socket, admission
         self._events: asyncio.Queue[bytes] = asyncio.Queue()
 
     def send(self, type: str, **fields: Any) -> None:
@@ -28,7 +28,7 @@ class Outbox:
     async def run(self) -> None:
         while True:
             event = await self._events.get()
-            async with self._limits.stall_timeout("The events were not read"):
+            async with self._admission.limits.stall_timeout("The events were not read"):
                 try:
                     await self._socket.send_text(event.decode())
                 except (WebSocketDisconnect, RuntimeError):

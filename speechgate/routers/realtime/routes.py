@@ -8,14 +8,12 @@ from urllib.parse import unquote
 from fastapi import APIRouter, WebSocket
 
 from speechgate.core.errors import ForbiddenError, GatewayError, quoted
-from speechgate.core.requests.keys import acting_as
-from speechgate.core.requests.record import Record
+from speechgate.core.requests.record import Record, acting_as
 from speechgate.routers.http.dependencies import (
     AdmissionDep,
     GatewayDep,
     HealthDep,
     KeysDep,
-    LimitsDep,
     from_app,
 )
 from speechgate.routers.http.errors import error_response
@@ -35,7 +33,6 @@ async def realtime(
     admission: AdmissionDep,
     health: HealthDep,
     keys: KeysDep,
-    limits: LimitsDep,
     origins: Annotated[list[str], from_app("origins")],
 ) -> None:
     query, authorization = socket.query_params, _authorization(socket)
@@ -48,7 +45,7 @@ async def realtime(
             config = await Config.from_url(gateway, query.get("model"), query.get("intent"))
             if carried:  # a client secret's settings win over the URL's
                 config = replace(config, settled=False).updated(carried)
-            session = Session(socket, gateway, admission, health, limits)
+            session = Session(socket, gateway, admission, health)
             await session.configure(config, "session.created")
             with admission.connection(record.key):
                 await socket.accept(

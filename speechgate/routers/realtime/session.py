@@ -15,10 +15,8 @@ from speechgate.core.conversation.items import Message
 from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
-from speechgate.core.requests.keys import caller
-from speechgate.core.requests.limits import Limits
-from speechgate.core.requests.record import Record, new_id
-from speechgate.core.requests.registry import log_fault
+from speechgate.core.requests.record import Record, caller, new_id
+from speechgate.core.requests.tracking import log_fault
 from speechgate.core.stt.turns import Turn, TurnDetector
 from speechgate.routers.http.errors import error_detail
 from speechgate.routers.http.fields import decode_base64
@@ -45,21 +43,16 @@ class Session:
     """
 
     def __init__(
-        self,
-        socket: WebSocket,
-        gateway: Gateway,
-        admission: Admission,
-        health: Health,
-        limits: Limits,
+        self, socket: WebSocket, gateway: Gateway, admission: Admission, health: Health
     ) -> None:
         self._socket, self._gateway, self._id = socket, gateway, new_id("sess")
-        self._admission, self._health, self._limits = admission, health, limits
+        self._admission, self._health = admission, health
         self._config = Config()
         self._detector = TurnDetector(PcmStream(*self._config.format.codec()))
         self._previous_item_id: str | None = None
-        self._outbox = outbox = Outbox(socket, limits)
+        self._outbox = outbox = Outbox(socket, admission)
         self._events = ServerEvents(outbox)
-        self._conversation = conversation = Conversation(gateway, admission, limits, self._events)
+        self._conversation = conversation = Conversation(gateway, admission, self._events)
         self._transcriber = Transcriber(
             *(gateway, admission, health, outbox),
             on_pause=conversation.speech_paused,
@@ -79,11 +72,11 @@ class Session:
         self._outbox.send(event, session=described)
 
     async def run(self) -> None:
-        reason = ""
+        reason, limits = "", self._admission.limits
         try:
             with (
                 self._admission.connection_spool(record := Record(OPERATION, self._id)),
-                closing(Backlog(self._admission, record, self._limits.max_upload_bytes)) as backlog,
+                closing(Backlog(self._admission, record, limits.max_upload_bytes)) as backlog,
             ):
                 async with aclosing(self._conversation):
                     await race(
@@ -91,7 +84,7 @@ class Session:
                         self._handle_events(backlog),
                         self._transcriber.run(),
                         self._outbox.run(),
-                        caller().raise_when_revoked(),
+                        self._admission.raise_when_revoked(caller()),
                     )
             code = CLOSE_RESTARTING
         except ConnectionAbortedError:

@@ -12,7 +12,6 @@ from tritonclient.grpc import service_pb2 as messages
 from speechgate.audio.recording import Recording
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.requests.admission import Admission
-from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record
 from speechgate.core.requests.spool import spool_error
 from speechgate.core.scheduling import host
@@ -46,8 +45,8 @@ class Message:
 
 
 class Intake:
-    def __init__(self, admission: Admission, limits: Limits) -> None:
-        self._admission, self._limits = admission, limits
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
         self._turns = asyncio.Semaphore(_CONCURRENT_READS)
 
     async def read(self, context: Any) -> Message:
@@ -75,7 +74,7 @@ class Intake:
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
             with self._admission.hold_memory() as memory:
                 # A message may be as large as an upload, which can be more than the whole budget.
-                memory.resize(min(message.size, self._limits.max_memory_bytes // 2))
+                memory.resize(min(message.size, self._admission.limits.max_memory_bytes // 2))
                 try:
                     request = await host.run(message.unpack, file)
                 except OSError as error:

@@ -13,9 +13,8 @@ from speechgate.core.concurrency import race
 from speechgate.core.gateway import Gateway
 from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
-from speechgate.core.requests.keys import Key, Keys, acting_as
-from speechgate.core.requests.limits import Limits
-from speechgate.core.requests.record import Record, request_id
+from speechgate.core.requests.keys import Key
+from speechgate.core.requests.record import Record, acting_as, request_id
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.routers.triton import tensors
 from speechgate.routers.triton.intake import Intake, Message
@@ -46,17 +45,11 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 class Service:
     def __init__(
-        self,
-        gateway: Gateway,
-        admission: Admission,
-        health: Health,
-        keys: Keys,
-        limits: Limits,
-        open_listings: bool,
+        self, gateway: Gateway, admission: Admission, health: Health, open_listings: bool
     ) -> None:
         self._gateway, self._admission, self._health = gateway, admission, health
-        self._keys, self._limits, self._open_listings = keys, limits, open_listings
-        self._intake = Intake(admission, limits)
+        self._open_listings = open_listings
+        self._intake = Intake(admission)
 
     def create_server(self) -> grpc.aio.Server:
         unary_methods = {
@@ -71,16 +64,20 @@ class Service:
         # lets us check the API key before reading the message.
         handlers["ModelInfer"] = grpc.stream_unary_rpc_method_handler(self.infer)
         handlers["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(self.stream_infer)
+        largest = min(self._admission.limits.max_upload_bytes, 2**31 - 1)
         return grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(_SERVICE, handlers)],
             options=[
-                ("grpc.max_receive_message_length", min(self._limits.max_upload_bytes, 2**31 - 1)),
+                (
+                    "grpc.max_receive_message_length",
+                    largest,
+                ),
                 ("grpc.so_reuseport", 0),  # otherwise a second server could silently share the port
             ],
         )
 
     def _key(self, context: Context, optional: bool = False) -> Key:
-        return self._keys.check(_header(context, "authorization"), optional)
+        return self._admission.keys.check(_header(context, "authorization"), optional)
 
     def _check_model(self, request: Any, key: Key) -> None:
         self._health.require_ready()
@@ -107,7 +104,7 @@ class Service:
         record = _record(context)
         async with _abort_on_error(context, record.id), self._admit(record, context):
             record.receiving = True
-            async with self._limits.stall_timeout(
+            async with self._admission.limits.stall_timeout(
                 "The request did not arrive", _UPLOAD_STALL_FACTOR
             ):
                 message = await self._intake.read(context)
@@ -127,7 +124,7 @@ class Service:
             with self._admission.refusals(stream_record):
                 key = self._key(context)
             with self._admission.connection(key):
-                await race(self._serve_stream(context), key.raise_when_revoked())
+                await race(self._serve_stream(context), self._admission.raise_when_revoked(key))
 
     async def _serve_stream(self, context: Context) -> None:
         while (message := Message(await context.read())).arrived:
@@ -135,7 +132,7 @@ class Service:
 
     async def _serve_stream_request(self, message: Message, context: Context) -> None:
         async def write(**fields: Any) -> None:
-            async with self._limits.stall_timeout("The replies were not read"):
+            async with self._admission.limits.stall_timeout("The replies were not read"):
                 await context.write(messages.ModelStreamInferResponse(**fields).SerializeToString())
 
         record = _record(context)

@@ -12,12 +12,10 @@ from wyoming.ping import Pong
 from wyoming.tts import SynthesizeStopped
 
 from speechgate.core import errors
-from speechgate.core.catalog import Catalog
 from speechgate.core.concurrency import race
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.keys import NO_KEY
-from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.stt.turns import TurnDetector
@@ -36,21 +34,19 @@ class Connection:
     def __init__(
         self,
         gateway: Gateway,
-        catalog: Catalog,
         admission: Admission,
-        limits: Limits,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
-        self._gateway, self._catalog, self._admission = gateway, catalog, admission
-        self._limits, self._reader, self._writer = limits, reader, writer
+        self._gateway, self._admission = gateway, admission
+        self._reader, self._writer = reader, writer
         self._events: asyncio.Queue[Event] = asyncio.Queue(1)
         self._record = Record(SPEECH)
 
     async def run(self) -> None:
         try:
             with self._admission.connection(NO_KEY), self._admission.hold_memory() as memory:
-                reader = BoundedReader(self._reader, self._limits, memory)
+                reader = BoundedReader(self._reader, self._admission.limits, memory)
                 await race(self._serve(), self._read(reader))
         except ConnectionError:
             pass
@@ -85,17 +81,17 @@ class Connection:
     async def _next_event(self) -> Event:
         """Return the next event, answering `describe` and `ping` along the way."""
         while True:
-            async with self._limits.stall_timeout("Nothing was sent"):
+            async with self._admission.limits.stall_timeout("Nothing was sent"):
                 event = await self._events.get()
             if event.type == "describe":
-                await self._write(describe(self._catalog))
+                await self._write(describe(self._gateway.catalog))
             elif event.type == "ping":
                 await self._write(Pong(parse_event(event, Synthesize).text or None))
             else:
                 return event
 
     async def _write(self, event: Eventable) -> None:
-        async with self._limits.stall_timeout("The reply was not read"):
+        async with self._admission.limits.stall_timeout("The reply was not read"):
             try:
                 await async_write_event(event.event(), self._writer)
             except (ConnectionError, RuntimeError):
@@ -152,7 +148,7 @@ class Connection:
         await self._write(Transcript(job.text, language=language))
 
     async def _synthesize(self, request: Synthesize, streamed: bool) -> None:
-        text_stream, voice = TextStream(self._limits.max_speech_characters), request.voice
+        text_stream, voice = TextStream(self._admission.limits.max_speech_characters), request.voice
         name = ":".join(filter(None, (voice.name, voice.speaker)))
         job = self._gateway.speak(
             self._record, None, SpeechRequest(text_stream, name, voice.language)

@@ -35,9 +35,9 @@ def shared():
 
 @pytest.fixture
 def rig(shared):
-    shared.core.registry.recent.clear()
+    shared.core.requests.recent.clear()
     yield shared
-    wait_for(lambda: not shared.core.registry.active and not shared.core.admission.memory.used)
+    wait_for(lambda: not shared.core.requests.active and not shared.core.admission.memory.used)
 
 
 def reply_on(connection):
@@ -87,7 +87,7 @@ def test_endless_trailers_end_the_request(rig):
     head += "content-type: application/json\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n0\r\nx: "
     with socket.create_connection(rig.address, 10) as connection:
         connection.sendall(head.encode())
-        wait_for(lambda: rig.core.registry.active)
+        wait_for(lambda: rig.core.requests.active)
         with pytest.raises(ConnectionError):
             connection.sendall(b"a" * 50_000_000)
     assert recorded(rig, "cancelled")
@@ -125,7 +125,7 @@ def test_uploads_that_declare_much_and_send_little_leave_room_for_others(rig):
     with ExitStack() as stack:
         for _ in range(8):
             stack.enter_context(open_request(rig, PART + b"12345", 7 * 10**6, **UPLOAD))
-        wait_for(lambda: len(rig.core.registry.active) == 8)
+        wait_for(lambda: len(rig.core.requests.active) == 8)
         assert rig.http.post(TRANSCRIBE, files=FILE).status_code == 200
 
 
@@ -172,7 +172,7 @@ def test_two_parts_for_one_file_are_refused(rig, path, name, first):
 def test_a_whole_reply_counts_against_the_spool(rig):
     assert len(rig.http.post(SPEECH, json=WHOLE).content) > 5_700_000
     with open_request(rig, PART + bytes(3_000_000), 4_000_000, **UPLOAD):
-        wait_for(lambda: sum(each.spooled for each in [*rig.core.registry.active]) > 3_000_000)
+        wait_for(lambda: sum(each.spooled for each in [*rig.core.requests.active]) > 3_000_000)
         assert "max_spool_bytes" in error_of(rig.http.post(SPEECH, json=WHOLE), 429)["message"]
     recorded(rig, "cancelled")
     rig.engine.said.clear()
@@ -215,7 +215,7 @@ def test_a_request_cut_by_the_drain_counts_as_cancelled():
         rig.server.should_exit = True
         status, reply = reply_on(connection)
     assert (status, reply["error"]["code"]) == (503, "unavailable")
-    assert [each.outcome for each in rig.core.registry.recent] == ["cancelled"]
+    assert [each.outcome for each in rig.core.requests.recent] == ["cancelled"]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ from websockets.exceptions import InvalidStatus
 
 from benchmarks.harness.live import session
 from speechgate.core.errors import OverloadedError
-from speechgate.core.requests.keys import acting_as
-from speechgate.core.requests.record import Record
+from speechgate.core.requests.record import Record, acting_as
 from tests.core.requests.test_admission import loaded
 from tests.support.rig import BlockingRecognizer, rigged
 
@@ -33,7 +32,7 @@ def test_a_key_that_holds_idle_sessions_leaves_room_for_another():
 )
 async def test_a_key_gets_three_quarters_unless_it_is_the_only_one(setting, unit, keys, most):
     core = loaded(keys=keys, **{setting: 16 * unit})
-    admission, (greedy, *others) = core.admission, core.keys
+    admission, (greedy, *others) = core.admission, core.admission.keys
 
     async def take(key):
         with acting_as(key):

@@ -31,9 +31,9 @@ def test_hanging_up_cancels_the_queued_work(rig):
 
 def test_hanging_up_in_the_middle_of_a_body_frees_the_place(rig):
     with open_request(rig, b'{"inp', length=100):
-        wait_for(lambda: rig.core.registry.active)
+        wait_for(lambda: rig.core.requests.active)
     assert recorded(rig, "cancelled")
-    assert not rig.core.registry.active
+    assert not rig.core.requests.active
 
 
 def test_a_deadline_gives_a_504_that_is_not_retried(rig):

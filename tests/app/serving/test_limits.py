@@ -37,7 +37,7 @@ def test_uploads_share_a_budget_in_their_folder_and_leave_nothing(tmp_path, monk
 
     with rigged(max_spool_bytes="5 MB", spool_folder=str(tmp_path)) as rig:
         with open_request(rig, PART + bytes(2_000_000), 4_000_000, **UPLOAD):
-            wait_for(lambda: sum(each.spooled for each in [*rig.core.registry.active]) > 2_000_000)
+            wait_for(lambda: sum(each.spooled for each in [*rig.core.requests.active]) > 2_000_000)
             wait_for(spooled)
             with open_request(rig, b"", 4_000_000, **UPLOAD) as second:
                 head = second.recv(1000)
@@ -71,7 +71,7 @@ def test_a_full_disk_is_a_429(monkeypatch):
 @pytest.mark.parametrize("trickle", [b"", b" "])
 def test_an_upload_that_stalls_or_trickles_gets_a_408(trickle):
     with rigged(stall_seconds=0.3) as rig, open_request(rig, b"{", 10_000) as connection:
-        while not rig.core.registry.recent:
+        while not rig.core.requests.recent:
             connection.send(trickle)
             time.sleep(0.02)
         assert recorded(rig, "timeout")["error"] == "stalled"
@@ -95,7 +95,7 @@ def test_a_slow_reader_is_not_taken_for_a_stalled_one():
             for _ in range(60):
                 assert connection.recv(16_000)
                 time.sleep(0.05)
-            assert rig.core.registry.active
+            assert rig.core.requests.active
 
 
 def test_headers_that_never_end_lose_their_connection():

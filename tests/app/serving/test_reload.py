@@ -1,7 +1,6 @@
 """Reloading, around stand-in engines."""
 
 import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,18 +9,24 @@ from websockets.exceptions import ConnectionClosed
 from benchmarks.harness.live import session
 from benchmarks.harness.llm import scripted_llm
 from benchmarks.harness.server import bearer, wait_for
-from speechgate.app.serving import release
 from speechgate.core.errors import StartupError
 from speechgate.core.models import ModelTask
 from tests.support.helpers import error_of
-from tests.support.rig import SPEECH, BlockingRecognizer, BlockingSynthesizer, rigged
+from tests.support.rig import (
+    SPEECH,
+    BlockingRecognizer,
+    BlockingSynthesizer,
+    loaded_model,
+    open_request,
+    recorded,
+    rigged,
+)
 
 RELOAD = "/v1/reload"
 
 
 @pytest.fixture
-def rig(monkeypatch):
-    monkeypatch.setattr(release, "freeze_heap", lambda: None)  # slow in a process of many tests
+def rig():
     with rigged(recognizer := BlockingRecognizer(), api_keys=["old"]) as running:
         recognizer.gate.set()
         running.engine.gate.set()
@@ -32,16 +37,18 @@ def status_with(rig, key):
     return rig.http.get("/v1/models", headers=bearer(key)).status_code
 
 
-def offer(rig, name):
-    """Have the next reload replace the models with a synthesizer, and refer to that weakly."""
-    engines = [BlockingSynthesizer()]
+class Closing(BlockingSynthesizer):
+    closed = False
 
-    def reload(catalog, settings):
-        (draft := catalog.draft()).add(ModelTask.TTS, name, [], engines.pop())
-        return draft
+    def close(self):
+        self.closed = True
 
-    rig.loader.reload = reload
-    return weakref.ref(engines[0])
+
+def swap_in(rig, name, *others):
+    """Reload, to a new synthesizer beside the `others`."""
+    model = loaded_model(rig.core, ModelTask.TTS, name, Closing())
+    rig.loader.reload = lambda settings, current: [model, *others]
+    return model, rig.http.post(RELOAD).json()
 
 
 def test_dictionaries_aliases_and_limits_change(rig, spoken):
@@ -73,7 +80,7 @@ def test_only_a_revoked_keys_session_ends_and_a_new_port_is_named(rig):
 
 
 def test_a_failure_changes_nothing_and_says_why(rig, tmp_path):
-    def fail(catalog, settings):
+    def fail(settings, current):
         raise StartupError("Cannot load the model.")
 
     rig.loader.reload, usual = fail, rig.settings | {"api_keys": ["new"]}
@@ -90,31 +97,45 @@ def test_a_failure_changes_nothing_and_says_why(rig, tmp_path):
         assert (status_with(rig, "old"), status_with(rig, "new")) == (200, 401)
 
 
-def test_an_open_request_finishes_on_the_old_engine_which_is_then_freed(rig):
-    old = offer(rig, "old")
-    rig.http.post(RELOAD).raise_for_status()
+def test_an_open_request_finishes_on_the_old_engine_which_is_then_closed(rig):
+    idle, _ = swap_in(rig, "idle")
+    old, _ = swap_in(rig, "old", idle)
     with ThreadPoolExecutor() as pool:
-        early = pool.submit(rig.http.post, SPEECH, json={"input": "One. Two."})
-        wait_for(lambda: old().said)
-        new = offer(rig, "new")
-        changes = rig.http.post(RELOAD).json()
-        assert (changes["loaded"], changes["unloaded"]) == (["new"], ["old"])
+        early = pool.submit(rig.http.post, SPEECH, json={"input": "One. Two.", "model": "old"})
+        wait_for(lambda: old.engine.said)
+        new, changes = swap_in(rig, "new")
+        assert (changes["loaded"], changes["unloaded"]) == (["new"], ["old", "idle"])
+        wait_for(lambda: idle.engine.closed)
+        assert not old.engine.closed
         for each in (old, new):
-            each().gate.set()
+            each.engine.gate.set()
         assert early.result().is_success
     assert rig.http.post(SPEECH, json={"input": "Three."}).is_success
-    assert new().said == ["Three."]
-    wait_for(lambda: old() is None)
+    assert (old.engine.said, new.engine.said) == (["One.", "Two."], ["Three."])
+    wait_for(lambda: old.engine.closed)
+    assert not new.engine.closed
     assert 'queue_depth{model="old"}' not in rig.http.get("/metrics").text
+
+
+def test_an_engine_stays_open_under_the_last_step_of_a_cancelled_request(rig):
+    old, _ = swap_in(rig, "old")
+    with open_request(rig, b'{"input": "One."}'):
+        wait_for(lambda: old.engine.said)
+    recorded(rig, "cancelled")
+    swap_in(rig, "new")
+    swap_in(rig, "newer")
+    assert not old.engine.closed
+    old.engine.gate.set()
+    wait_for(lambda: old.engine.closed)
 
 
 def test_signals_during_start_up_or_a_reload_cause_one_more_after_it(rig):
     gate, seen = threading.Event(), []
 
-    def reload(catalog, settings):
+    def reload(settings, current):
         seen.append(settings.max_inputs)
         assert gate.wait(30)
-        return catalog
+        return current
 
     rig.loader.reload, rig.core.catalog.loaded = reload, False
     rig.settings["max_inputs"] = 1
@@ -126,7 +147,7 @@ def test_signals_during_start_up_or_a_reload_cause_one_more_after_it(rig):
         rig.server.handle_hangup(1, None)
     assert rig.http.get("/ready").is_success
     gate.set()
-    wait_for(lambda: rig.core.limits.max_inputs == 3)
+    wait_for(lambda: rig.core.admission.limits.max_inputs == 3)
     assert seen == [1, 3]
 
 
@@ -135,9 +156,9 @@ def test_a_chat_server_is_added_kept_and_closed(rig):
         rig.settings["chat"] = llm.url
         rig.http.post(RELOAD).raise_for_status()
         assert "scripted" in rig.http.get("/v1/models").text
-        [upstream] = rig.core.chat_models.upstreams
+        [upstream] = rig.core.catalog.chat.upstreams
         rig.http.post(RELOAD).raise_for_status()
-        assert rig.core.chat_models.upstreams[0] is upstream
+        assert rig.core.catalog.chat.upstreams[0] is upstream
         del rig.settings["chat"]
         rig.http.post(RELOAD).raise_for_status()
         assert "scripted" not in rig.http.get("/v1/models").text

@@ -14,7 +14,7 @@ from speechgate.core.requests.record import Record
 
 def loaded(**settings):
     core = Core(Settings(**settings), cores=1)
-    core.catalog.loaded = True
+    core.offer([])
     return core
 
 
@@ -51,14 +51,14 @@ async def test_a_growing_upload_may_take_all_that_the_others_leave_of_the_spool(
 
 @pytest.mark.parametrize(("upload", "limit"), [(True, 2000), (False, 1000)])
 def test_a_body_may_be_exactly_as_large_as_its_limit(upload, limit):
-    limits = loaded(max_upload_bytes=2000, max_json_bytes=1000).limits
+    limits = loaded(max_upload_bytes=2000, max_json_bytes=1000).admission.limits
     limits.check_body(limit, upload)
     with pytest.raises(errors.TooLargeError, match=f"{limit:,} bytes"):
         limits.check_body(limit + 1, upload)
 
 
 def test_a_request_may_have_exactly_max_inputs():
-    limits = loaded(max_inputs=3).limits
+    limits = loaded(max_inputs=3).admission.limits
     limits.check_inputs(["a"] * 3, "input")
     with pytest.raises(errors.InvalidRequestError, match="max_inputs"):
         limits.check_inputs(["a"] * 4, "input")
@@ -75,7 +75,7 @@ async def test_a_timeout_inside_a_library_is_a_fault_and_not_the_callers_deadlin
 async def test_a_stopped_request_is_forgotten_once_enough_others_have_finished():
     core = loaded()
     async with core.admission.admit(record := Record("test"), None):
-        core.registry.stop(record, errors.StoppedError("Stopped as it ended."))
+        core.requests.stop(record, errors.StoppedError("Stopped as it ended."))
     stopped = weakref.ref(record)
     del record
     for _ in range(300):
@@ -116,5 +116,5 @@ def test_a_short_request_is_held_even_when_large_ones_fill_the_memory_budget():
 
 
 def test_raising_the_json_limit_raises_the_default_memory_budget_but_not_a_set_one():
-    assert loaded(max_json_bytes=2**30).limits.max_memory_bytes == 2**31
-    assert loaded(max_json_bytes=2**30, max_memory_bytes=5).limits.max_memory_bytes == 5
+    assert loaded(max_json_bytes=2**30).admission.limits.max_memory_bytes == 2**31
+    assert loaded(max_json_bytes=2**30, max_memory_bytes=5).admission.limits.max_memory_bytes == 5

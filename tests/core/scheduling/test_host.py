@@ -34,13 +34,13 @@ def is_running(pid):
 
 @pytest.mark.parametrize("function", [spin, backtrack])
 async def test_endless_calls_hold_up_nobody_and_end_with_their_requests(function, tmp_path):
-    greedy, count = Key("greedy"), host._THREADS + 2
+    greedy, count = Key.of("greedy"), host._THREADS + 2
     endless = [
         asyncio.create_task(as_request(greedy, lambda: host.run_in_worker(function, tmp_path)))
         for _ in range(count)
     ]
     await asyncio.to_thread(wait_for, lambda: len([*tmp_path.iterdir()]) == count)
-    for key in greedy, Key("other"):
+    for key in greedy, Key.of("other"):
         pid, record = await as_request(key, lambda: host.run_in_worker(os.getpid))
         assert pid != os.getpid()
         assert record.stages["host"] > 0

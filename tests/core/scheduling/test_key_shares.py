@@ -12,7 +12,7 @@ from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.scheduler import Scheduler
 from tests.core.scheduling.test_policy import LONG, Device, Idle, alone, decoding
 
-BUSY, QUIET = Key("busy"), Key("quiet")
+BUSY, QUIET = Key.of("busy"), Key.of("quiet")
 
 
 def run(device, seconds):
@@ -84,7 +84,7 @@ def test_a_clip_keeps_its_turn_while_its_steps_run_beside_another_keys_clips():
 def test_many_keys_with_a_request_each_share_one_batch():
     device = Device()
     for number in range(30):
-        device.add(Step(cost=0.01, capacity=1), key=Key(str(number)))
+        device.add(Step(cost=0.01, capacity=1), key=Key.of(str(number)))
     assert len(device.step()) == 30
 
 
@@ -109,7 +109,7 @@ def test_a_keys_short_work_leaves_its_own_bulk_work_a_share_beside_another_key()
 def test_live_work_keeps_its_priority_however_many_keys_wait():
     device = Device()
     for number in range(20):
-        device.add(alone(0.05), LONG, key=Key(str(number)))
+        device.add(alone(0.05), LONG, key=Key.of(str(number)))
     live = device.add(alone(0.05), needed_by=0, key=BUSY)
     run(device, 20)
     assert share(device, live) == pytest.approx(0.91, abs=0.02)
@@ -135,7 +135,7 @@ def test_keys_share_the_cache_slots_and_leave_none_idle():
         device.add(decoding(), LONG, jobs=wanted, key=QUIET)
         run(device, 0.2)
         holders = [task.key for task in device.waiting if task.has_slot]
-        assert (holders.count(QUIET), len(holders)) == (held, device.engine.bulk_slots)
+        assert (holders.count(QUIET.digest), len(holders)) == (held, device.engine.bulk_slots)
 
 
 async def test_work_in_flight_is_shared_among_keys_first():

@@ -24,7 +24,7 @@ class Gated(Engine):
         self.gate = threading.Semaphore(0)
 
     def plan(self, job):
-        return Step(key=job[0], capacity=self.capacity)
+        return Step(group=job[0], capacity=self.capacity)
 
     def step(self, jobs):
         self.hold(jobs)
@@ -291,9 +291,9 @@ async def test_engines_share_the_cores_and_narrow_work_does_not_starve_wide(cloc
     narrow.gate.release()
 
 
-async def test_an_elastic_engine_takes_a_core_for_each_batch_only_when_they_fill_the_cores(clock):
+async def test_an_engine_takes_a_core_for_each_batch_only_when_they_fill_the_cores(clock):
     class Elastic(Gated):
-        elastic = True
+        runs_per_core = True
 
         def step_on_one_core(self, jobs):
             return [f"{result} on one" for result in self.step(jobs)]
@@ -420,3 +420,47 @@ async def test_a_final_goes_before_older_drafts_and_shares_its_batch_with_no_oth
     assert await engine.following() == ["a draft"]
     assert await engine.following() == ["a window of a file"]
     engine.gate.release()
+
+
+class Counting(Gated):
+    """A job is a list of the results that it has yet to give. The last is 0."""
+
+    released = 0
+
+    def plan(self, job):
+        return Step(capacity=self.capacity)
+
+    def step(self, jobs):
+        self.hold(job[0] for job in jobs)
+        return [job.pop(0) for job in jobs]
+
+    def is_last(self, result):
+        return result == 0
+
+    def release(self, job):
+        self.released += 1
+
+
+async def test_a_stream_runs_one_result_ahead_of_its_reader_and_stops_when_it_is_closed():
+    engine, told = Counting(), []
+    engine.gate.release(10)
+    stream = Scheduler(1).stream(
+        engine, [3, 2, 1, 0], Record("test"), lambda r: told.append(r) or 0
+    )
+    assert await anext(stream) == 3
+    assert (await engine.started(), await engine.started()) == ([3], [2])
+    assert await engine.idle()
+    await stream.aclose()
+    assert await engine.idle()
+    assert (told, engine.released) == ([None, 3], 1)
+
+
+async def test_streams_of_different_requests_share_batches_and_keep_their_own_order():
+    engine, scheduler = Counting(capacity=4), Scheduler(1)
+    engine.gate.release(10)
+
+    async def read(job):
+        return [each async for each in scheduler.stream(engine, job, Record("test"))]
+
+    assert await asyncio.gather(read([2, 1, 0]), read([9, 0])) == [[2, 1, 0], [9, 0]]
+    assert [sorted(await engine.started()) for _ in range(3)] == [[2, 9], [0, 1], [0]]

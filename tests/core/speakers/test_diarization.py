@@ -9,7 +9,7 @@ from speechgate.engines.speakers.family import SEGMENTATION, fetch_graph
 from speechgate.engines.tts.piper.files import JOHN, LJSPEECH
 from tests.audio.files import muxed
 from tests.support.dialogue import TURNS, reference, said
-from tests.support.rig import BlockingRecognizer, rigged
+from tests.support.rig import BlockingRecognizer, offer, rigged
 from tests.support.speaker_models import spectrum_model
 
 
@@ -31,9 +31,7 @@ def test_a_voice_on_a_track_with_no_words_does_not_get_the_next_tracks(tmp_path)
     }
     with rigged(recognizer := MissesFirstClip()) as rig:
         recognizer.gate.set()
-        rig.core.catalog.add(
-            ModelTask.SPEAKERS, "voices", [], OnnxSpeakerEncoder(*graphs, Device(1))
-        )
+        offer(rig.core, ModelTask.SPEAKERS, "voices", OnnxSpeakerEncoder(*graphs, Device(1)))
         reply = rig.http.post("/v1/audio/transcriptions", files={"file": film}, data=fields)
     assert len(recognizer.clips) == 2
     assert [segment["speaker"] for segment in reply.json()["segments"]] == ["Linda"]

@@ -15,7 +15,7 @@ from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.core.tts.text_stream import TextStream
 from tests.support.frontend import OneVoice
-from tests.support.rig import BlockingSynthesizer
+from tests.support.rig import BlockingSynthesizer, offer
 
 
 class Hum(BlockingSynthesizer):
@@ -28,8 +28,7 @@ class Hum(BlockingSynthesizer):
 
 def speech_of(text, speed=1.0):
     core, engine = Core(Settings(), cores=1), Hum()
-    core.catalog.add(ModelTask.TTS, "model", [], engine)
-    core.catalog.loaded = True
+    offer(core, ModelTask.TTS, "model", engine)
     request = SpeechRequest(text, output=OutputFormat(speed=speed))
     return core.gateway.speak(Record("test"), None, request), engine
 

@@ -12,6 +12,7 @@ import pytest
 from benchmarks.harness.server import only, run
 from speechgate.app.config.settings import Settings
 from speechgate.app.loading import models
+from speechgate.core.cores import usable_cores
 from speechgate.core.device_locks import all_gpus, device_lock
 from speechgate.core.engine import Engine
 from speechgate.core.errors import StartupError
@@ -19,7 +20,6 @@ from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.devices import Schedulers
 from speechgate.engines.retrieval import family as retrieval
 from speechgate.engines.runtime import cuda
-from speechgate.engines.runtime.cores import usable_cores
 from speechgate.engines.runtime.devices import GIB, Device, choose_device, largest_batch
 from speechgate.engines.stt import settings as stt
 from speechgate.engines.stt.whisper import files as whisper_files

@@ -6,8 +6,9 @@ import pytest
 
 from benchmarks.harness.server import only, run, serve
 from speechgate.app.config.settings import Settings
-from speechgate.app.loading.models import Loader
+from speechgate.app.loading.plan import plan
 from speechgate.core.errors import StartupError
+from speechgate.engines.runtime.devices import Device
 from speechgate.engines.tts.piper import catalogue
 from speechgate.engines.tts.piper import family as piper
 from speechgate.engines.weights.hub import fetch
@@ -86,7 +87,7 @@ def test_missing_cards_are_not_taken_for_a_strict_licence(local_repository, tmp_
 
 def test_a_voice_is_not_loaded_twice(local_repository):
     settings = Settings(device="cpu", speech_languages="en, fr,french")
-    tables = [each.settings for each in Loader(1).plan(settings) if each.task == "tts"]
+    tables = [each.settings for each in plan(settings, lambda *_: Device(1)) if each.task == "tts"]
     assert [table.model for table in tables] == ["rhasspy/piper-voices", "fr_FR-a-medium"]
 
 

@@ -19,7 +19,7 @@ from tests.routers.console.actions import (
     picture,
     type_into,
 )
-from tests.support.rig import BlockingRecognizer, rigged
+from tests.support.rig import BlockingRecognizer, offer, rigged
 
 pytestmark = pytest.mark.slow
 
@@ -128,7 +128,7 @@ def test_the_card_follows_the_turn_model_and_names_a_revoked_key(tab):
         open_console(tab, rig.url, "old")
         tab.locator("[name=detection]").select_option(label="at a longer silence")
         expect(tab.locator(".turn-hint")).to_be_visible()
-        rig.core.catalog.add(ModelTask.TURNS, "judge", [], BlockingRecognizer())
+        offer(rig.core, ModelTask.TURNS, "judge", BlockingRecognizer())
         expect(tab.locator("[name=detection] :checked")).to_have_text("with its sentence")
         expect(tab.locator(".turn-hint")).to_be_hidden()
 

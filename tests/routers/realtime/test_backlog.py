@@ -43,9 +43,9 @@ def test_a_hang_up_behind_a_backlog_cancels_the_turn_and_frees_the_spool(spoken)
     with rigged(BlockingRecognizer()) as rig:
         with session(rig.url, max_queue=None) as live:
             send_call(live, spoken)
-            wait_for(lambda: rig.core.registry.active)
+            wait_for(lambda: rig.core.requests.active)
         wait_for(lambda: not rig.core.admission.connections, 10)
-        assert (rig.core.admission.spooled, rig.core.registry.active) == (0, {})
+        assert (rig.core.admission.spooled, rig.core.requests.active) == (0, {})
 
 
 def test_a_frame_counts_against_the_memory_budget_and_the_session_survives_a_refusal(spoken):

@@ -95,7 +95,7 @@ def test_no_part_of_a_secret_can_be_changed(rig):
         parts = ours.split(".")
         parts[index] = part
         with pytest.raises(UnauthorizedError, match="changed"):
-            authenticate(rig.core.keys, f"Bearer {'.'.join(parts)}")
+            authenticate(rig.core.admission.keys, f"Bearer {'.'.join(parts)}")
 
 
 def test_a_server_without_keys_makes_secrets_that_only_such_servers_accept(client, rig):
@@ -103,7 +103,7 @@ def test_a_server_without_keys_makes_secrets_that_only_such_servers_accept(clien
     assert authenticate(Keys([]), bearer)[1].type == "transcription"
     assert authenticate(Keys([]), "Bearer ek_unused")[1] is None
     with pytest.raises(UnauthorizedError):
-        authenticate(rig.core.keys, bearer)
+        authenticate(rig.core.admission.keys, bearer)
 
 
 @pytest.mark.parametrize("data", [b"not JSON", b"[" * 10**5, b" " * 10**6 + b"{}"], ids=len)

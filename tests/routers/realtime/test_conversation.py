@@ -282,7 +282,7 @@ def test_hanging_up_closes_the_llms_request(rig):
         talk.ask()
         talk.until(AUDIO)
     assert rig.llm.hung_up.wait(10)
-    wait_for(lambda: not rig.core.registry.active)
+    wait_for(lambda: not rig.core.requests.active)
 
 
 def test_bad_events_are_named_and_logged(rig, caplog):

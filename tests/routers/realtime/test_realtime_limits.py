@@ -118,7 +118,7 @@ def test_draining_finishes_the_open_turn_and_then_says_to_reconnect(model, spoke
     model.gate.set()
     with rigged(model) as rig, session(rig.url) as live:
         live.say(pcm(spoken))
-        wait_for(lambda: rig.core.registry.active)
+        wait_for(lambda: rig.core.requests.active)
         rig.server.should_exit = True
         wait_for(lambda: rig.core.health.draining)
         live.say(more, 48_000)

@@ -11,7 +11,7 @@ from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.speech_tokens.cosyvoice.codec import CosyVoice
 from tests.support.helpers import error_of
-from tests.support.rig import rigged
+from tests.support.rig import offer, rigged
 from tests.support.token_models import write_graphs
 
 TOKENIZE, DETOKENIZE = "/v1/audio/tokenize", "/v1/audio/detokenize"
@@ -75,7 +75,7 @@ def echo(folder):
     with rigged(max_audio_seconds=60) as rig:
         rig.codec = Echo(folder, False, None, Device(1))
         rig.codec.decodes = True
-        rig.core.catalog.add(ModelTask.SPEECH_TOKENS, "echo", [], rig.codec)
+        offer(rig.core, ModelTask.SPEECH_TOKENS, "echo", rig.codec)
         yield rig
 
 

@@ -137,7 +137,7 @@ def test_the_key_and_the_deadline_apply(spoken, caplog):
             assert "UNAUTHENTICATED" in str(errors.get(timeout=20))
             with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
                 client.infer("whisper", given, headers=key, client_timeout=0.5)
-            wait_for(lambda: not rig.core.registry.active)
+            wait_for(lambda: not rig.core.requests.active)
             model.gate.set()
             assert text_of(client.infer("whisper", given, headers=key)) == "Words."
             assert recorded(rig, "ok")["operation"] == "triton"
@@ -161,7 +161,7 @@ def test_a_message_counts_against_memory_only_until_its_audio_is_spooled(spoken,
             )
             wait_for(lambda: model.clips)
             assert memory.used == 0
-            assert next(iter(rig.core.registry.active)).spooled > 10**6
+            assert next(iter(rig.core.requests.active)).spooled > 10**6
             model.gate.set()
             assert text_of(results.get(timeout=20)).startswith("Words.")
 

@@ -48,7 +48,7 @@ cache for each token."""
 _CPU_SLOTS_PER_WINDOW = 4
 """There are more slots than full windows in a batch, because most clips are shorter and some slots
 are reserved for live turns."""
-_MAX_ELASTIC_BYTES = 160e6
+_MAX_COPIED_BYTES = 160e6
 """A model up to this size, such as whisper-base, is loaded a second time with one thread.
 
 ONNX Runtime fixes a session's thread count when it opens, and sessions cannot share packed weights,
@@ -101,8 +101,9 @@ class Whisper(Recognizer):
         self.lanes = 1 if files.runtime == "torch" else device.lanes
         self._runtime = runtime = self._open(files, device, options.batch_size)
         self._one_core = runtime
-        if files.onnx and device.threads > 1 and _size(files.onnx) <= _MAX_ELASTIC_BYTES:
-            self._one_core, self.elastic = self._open(files, Device(1), options.batch_size), True
+        if files.onnx and device.threads > 1 and _size(files.onnx) <= _MAX_COPIED_BYTES:
+            self._one_core = self._open(files, Device(1), options.batch_size)
+            self.runs_per_core = True
         self.framework, self.precision = files.runtime, files.precision
         self.device, self.threads = device.name, device.threads
         self.batch_size, self.slots = runtime.batch_size * self.lanes, runtime.slots

@@ -64,7 +64,7 @@ class Piper(Synthesizer):
         sessions, device = open_sessions(graphs, device)
         self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
         # Under load, a step on each core does more. The steps can share a session and its threads.
-        self.elastic = not device.gpu
+        self.runs_per_core = not device.gpu
         self._speakers: dict[str, tuple[_Voice, int]] = {}
         self._first_speakers = list(files)
         self.times_words = all(len(each.graphs) > 1 for each in files.values())

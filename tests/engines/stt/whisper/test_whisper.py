@@ -22,6 +22,7 @@ from speechgate.engines.stt.whisper.guard import find_skip, judge
 from speechgate.engines.stt.whisper.runtime import Attempt, Generated
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary, read_tokenizer
 from tests.support.helpers import UNCUT, clip_of, load_whisper, recognize, varied_clips
+from tests.support.rig import offer
 
 TORCH = pytest.param("torch", marks=pytest.mark.slow)
 BASE = "openai/whisper-base"
@@ -34,8 +35,7 @@ def engine(base):
 
 async def transcribe(engine, samples, **options):
     core = Core(Settings(), cores=2)
-    core.catalog.add(ModelTask.STT, "model", [], engine)
-    core.catalog.loaded = True
+    offer(core, ModelTask.STT, "model", engine)
     recording = Recording(io.BytesIO(wav(samples)))
     job = core.gateway.transcribe(Record("test"), None, recording, RecognitionOptions(**options))
     return [segment async for segment in job.segments()]

@@ -70,7 +70,7 @@ class Ct2Runtime(Runtime):
         """Jobs share a batch only if their window length, temperature and prompt length match."""
         attempt, options = job.attempt, job.attempt.clip.options
         key = attempt.seconds, options.temperature, options.language_only, len(job.context)
-        return Step(key=key, cost=attempt.seconds, capacity=self.batch_size * FULL_WINDOW)
+        return Step(group=key, cost=attempt.seconds, capacity=self.batch_size * FULL_WINDOW)
 
     def step(self, jobs: Sequence[Ct2Job]) -> list[Generated]:
         from ctranslate2 import StorageView

@@ -6,6 +6,11 @@ import gc
 import platform
 import time
 from collections.abc import Callable
+from typing import Any
+
+from speechgate.core.device_locks import device_lock
+from speechgate.core.engine import Model
+from speechgate.engines.runtime.torch_device import empty_gpu_cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _GC_TIME_SHARE = 0.002
@@ -26,10 +31,19 @@ def tune_allocator(cores: int) -> None:
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
+def free(engine: Model[Any, Any]) -> None:
+    """Close an engine, and give its memory back to the system."""
+    with device_lock(engine.device):
+        engine.close()
+    empty_gpu_cache()
+    if _LIBC:
+        _LIBC.malloc_trim(0)
+
+
 def freeze_heap() -> None:
     """Free all garbage, and exempt what is left from later collections.
 
-    Call this whenever the models have changed. It blocks every thread for one full collection.
+    Call this whenever a model has loaded. It blocks every thread for one full collection.
     """
     gc.unfreeze()
     gc.collect()

@@ -16,7 +16,7 @@ _WORDS_TO_JUDGE_BY = 20
 _SAMPLES, _SAMPLE_CHARACTERS = 10, 200
 
 
-class VoiceRouter:
+class VoiceChooser:
     """Only OpenAI's voice names follow the text, and only if the request names no language. Any
     other voice reads whatever it is given.
     """
@@ -40,24 +40,25 @@ class VoiceRouter:
         self._decided = False
         self.refusal: InvalidRequestError | None = None
         """The error to give if the text ends here, because no voice speaks most of it."""
-        self._voices, self._chooser = {own: self.default}, None
+        self._voices, self._languages = {own: self.default}, None
         is_openais = (name.lower() or OPENAI_VOICES[0]) in OPENAI_VOICES
         is_fixed = not is_openais or name == self.default.voice or language_code(language)
         if not is_fixed and own in identifiable():
             self.models = [*models]
             spoken = sorted({code for model in models for code in _own(model)})
             possible = {code for model in models for code in model.engine.languages}
-            self._chooser = LanguageChooser(own, spoken, possible, streamed)
+            self._languages = LanguageChooser(own, spoken, possible, streamed)
 
     def needs_more(self, opening: str) -> bool:
-        return bool(self._chooser and self._chooser.needs_more(opening))
+        return bool(self._languages and self._languages.needs_more(opening))
 
-    def route(self, paragraphs: Sequence[str], following: str = "") -> Iterator[SelectedVoice]:
+    def choose(self, paragraphs: Sequence[str], following: str = "") -> Iterator[SelectedVoice]:
         """Each paragraph's voice. After the last, `refusal` is set, and raised if it is certain."""
-        if not self._chooser:
+        if not self._languages:
             yield from [self.default] * len(paragraphs)
             return
-        for text, code in zip(paragraphs, self._chooser.choose(paragraphs, following), strict=True):
+        codes = self._languages.choose(paragraphs, following)
+        for text, code in zip(paragraphs, codes, strict=True):
             self._balance += len(text) if code == self._own else -len(text)
             if code == self._own and not self._decided:
                 self._left_to_default.append(text)
@@ -91,7 +92,7 @@ class VoiceRouter:
     @property
     def warning(self) -> str:
         """Names the languages found so far that have no voice, and the fix. Empty if none."""
-        if not (codes := self._chooser.unspoken if self._chooser else []):
+        if not (codes := self._languages.unspoken if self._languages else []):
             return ""
         names = " or ".join(NAMES[code].title() for code in codes)
         return f"No voice for this request speaks {names}. {_fix(codes)}"

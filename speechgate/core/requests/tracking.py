@@ -15,7 +15,7 @@ log = logging.getLogger("speechgate.requests")
 _MAX_RECENT = 256
 
 
-class Registry:
+class OpenRequests:
     def __init__(self) -> None:
         self.active: dict[Record, asyncio.Timeout] = {}
         """Each open request, and the timer that stops its task."""

@@ -10,6 +10,7 @@ class RequestSummary(BaseModel):
     key: str
     operation: str
     model: str | None
+    models: dict[str, float]
     state: Literal["receiving", "queued", "running", "waiting", "done"]
     outcome: Literal["ok", "refused", "overloaded", "timeout", "cancelled", "error"] | None
     error: str | None

@@ -40,6 +40,10 @@ def test_requests_are_shown_with_their_state_and_one_can_be_cancelled():
         assert re.findall(r"(\w+);dur=[\d.]+", timing) == ["queue", "inference", "encode", "total"]
         assert recorded(rig, "ok")["stages"].keys() == {"queue", "inference", "encode"}
         assert rig.engine.said == ["One."]
+        done = next(
+            each for each in rig.http.get("/v1/requests").json()["recent"] if each["id"] == "first"
+        )
+        assert done["models"] == {"held": pytest.approx(done["audio_seconds"])}
 
 
 @pytest.mark.parametrize(("grace", "status"), [(30, 200), (0.5, 503)])

@@ -194,8 +194,8 @@ def test_new_and_existing_files_get_the_umasks_mode(model, umask, mode):
 
 def test_whisper_hears_again_after_its_encoder_was_zeroed(whisper_tiny, spoken, caplog):
     files = prepare(str(whisper_tiny), Device(2), None)
-    weights = files.onnx / "encoder.data"
-    assert weights.stat().st_mode == (files.onnx / "encoder.onnx").stat().st_mode
+    weights = files.onnx / "encoder_1.data"
+    assert weights.stat().st_mode == (files.onnx / "encoder_1.onnx").stat().st_mode
     sound = contents(files.onnx)
     overwrite(weights, weights.stat().st_size // 2)
     forget_checksums(files.onnx)

@@ -5,9 +5,9 @@ A row is one attempt at transcribing one window of audio.
 
 import math
 import time
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from functools import partial
 
 from speechgate.core.engine import STEP_SECONDS, Step
 from speechgate.core.errors import NotFiniteError
@@ -26,27 +26,28 @@ from speechgate.engines.stt.whisper.runtime import (
 )
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 
-
-class _Decoded(NamedTuple):
-    languages: dict[str, float]
-    no_speech_prob: float
-    task_cells: range
-    path: search.Path
+_Decoding = Generator[Feed, Scores, Generated]
 
 
-@dataclass(eq=False)
 class Row:
-    attempt: Attempt
-    seconds: int
-    cache: Cache
-    decoding: Generator[Feed, Scores, _Decoded]
-    feed: Feed
-    """The tokens for the next decoder pass. They are kept if it fails, so it can be retried."""
-    decoded: _Decoded | None = None
-    context: Sequence[int] = ()
-    """The prompt and keywords, for a second decoding that reuses the encoder's output."""
-    plain: Generated | None = None
-    """The result of the first decoding, while the second runs."""
+    def __init__(self, seconds: int, cache: Cache, decode: Callable[[], _Decoding]) -> None:
+        self.seconds, self.cache, self._decode = seconds, cache, decode
+        self.generated: Generated | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self._decoding = self._decode()
+        self.feed = next(self._decoding)
+        """The tokens for the next decoder pass. They are kept if it fails, so it can be retried."""
+
+    def advance(self, scores: Scores) -> None:
+        try:
+            self.feed = self._decoding.send(scores)
+        except StopIteration as stop:
+            self.generated = stop.value
+        except Exception:
+            self._start()  # a generator that has raised cannot go on when the step is retried
+            raise
 
 
 class ContinuousRuntime(Runtime):
@@ -60,9 +61,8 @@ class ContinuousRuntime(Runtime):
 
     def prepare(self, attempt: Attempt) -> Row:
         cache = self._network.prepare(attempt.clip.window.samples, attempt.seconds)
-        decoding = self._decode(attempt, dict.fromkeys(attempt.clip.options.languages, 1.0))
         context = self._vocabulary.context(attempt.clip.options)
-        return Row(attempt, attempt.seconds, cache, decoding, next(decoding), context=context)
+        return Row(attempt.seconds, cache, partial(self._generate, attempt, cache, context))
 
     def warm_up(self, attempt: Attempt) -> None:
         self._encoder_batch = largest_batch(
@@ -84,15 +84,14 @@ class ContinuousRuntime(Runtime):
 
     def step(self, jobs: Sequence[Row]) -> list[Generated | None]:
         advance = self._decode_once if jobs[0].cache.encoded else self._encode_once
-        deadline, rows = time.monotonic() + STEP_SECONDS, [row for row in jobs if not row.decoded]
+        deadline, rows = time.monotonic() + STEP_SECONDS, [row for row in jobs if not row.generated]
         while rows and (rows := advance(rows)) and time.monotonic() < deadline:
             pass
-        results = [row.decoded and self._finish(row, row.decoded) for row in jobs]
         # Rows are released last, because a step that fails is retried and needs their caches.
         for row in jobs:
-            if row.decoded:
+            if row.generated:
                 self.release(row)
-        return results
+        return [row.generated for row in jobs]
 
     def release(self, job: Row) -> None:
         self._network.release(job.cache)
@@ -108,24 +107,27 @@ class ContinuousRuntime(Runtime):
         if not all(math.isfinite(scores.logprobs[0][0]) for scores in scored):
             raise NotFiniteError("Whisper")
         for row, scores in zip(rows, scored, strict=True):
-            try:
-                row.feed = row.decoding.send(scores)
-            except StopIteration as stop:
-                row.decoded = stop.value
-        return [row for row in rows if not row.decoded]
+            row.advance(scores)
+        return [row for row in rows if not row.generated]
 
-    def _decode(
-        self, attempt: Attempt, languages: dict[str, float], context: Sequence[int] = ()
-    ) -> Generator[Feed, Scores, _Decoded]:
-        """Detect the language on the first decoding, prefill the prompt, and decode."""
+    def _generate(self, attempt: Attempt, cache: Cache, context: Sequence[int]) -> _Decoding:
+        """Detect the language, decode, and decode again after the `context` if there is one."""
         vocabulary, options = self._vocabulary, attempt.clip.options
-        if len(languages) > 1 and not context:
+        languages = dict.fromkeys(options.languages, 1.0)
+        if len(languages) > 1:
             scores = yield Feed([vocabulary.start], [0], 0, candidates=1, start_token=-1)
             assert scores.control is not None
             languages = renormalized(options.languages, vocabulary.languages(scores.control))
         if options.language_only:
-            return _Decoded(languages, 0.0, range(0), search.Path([], [], [], 0.0))
+            return Generated([], languages)
+        decode = partial(self._decode, attempt, cache, languages)
+        plain = yield from decode(())
+        return replace(plain, prompted=(yield from decode(context))) if context else plain
 
+    def _decode(
+        self, attempt: Attempt, cache: Cache, languages: dict[str, float], context: Sequence[int]
+    ) -> _Decoding:
+        vocabulary, options = self._vocabulary, attempt.clip.options
         task = vocabulary.task(most_likely(languages), options.translate)
         prompt = [*context, *task, vocabulary.no_timestamps]
         beams, temperature = attempt.beams(most_likely(languages)), options.temperature
@@ -139,35 +141,17 @@ class ContinuousRuntime(Runtime):
             path = yield from search.sample(scores, *bounds, temperature)
         else:
             path = yield from search.beam_search(scores, *bounds, beams)
-
-        return _Decoded(languages, no_speech, range(len(context), len(prompt)), path)
-
-    def _finish(self, row: Row, decoded: _Decoded) -> Generated | None:
-        """The row's result, or None if it now starts again with its prompt."""
-        result = self._result(row, decoded)
-        if row.plain:
-            return replace(row.plain, prompted=result)
-        if not row.context:
-            return result
-        row.decoding = self._decode(row.attempt, decoded.languages, row.context)
-        row.plain, row.feed, row.decoded = result, next(row.decoding), None
-        return None
-
-    def _result(self, row: Row, decoded: _Decoded) -> Generated:
-        attempt, path = row.attempt, decoded.path
-        spoken = [at for at, token in enumerate(path.tokens) if token < self._vocabulary.end]
-        generated = Generated(
-            tokens=[path.tokens[at] for at in spoken],
-            languages=decoded.languages,
-            temperature=attempt.clip.options.temperature,
-            avg_logprob=path.avg_logprob,
-            no_speech_prob=decoded.no_speech_prob,
-            ran_on=len(path.tokens) >= attempt.token_limit,
+        tokens, ran_on = (
+            vocabulary.text_tokens(path.tokens),
+            len(path.tokens) >= attempt.token_limit,
         )
-        if not (attempt.aligns and spoken):
+        generated = Generated(tokens, languages, temperature, path.avg_logprob, no_speech, ran_on)
+        if not (attempt.aligns and tokens):
             return generated
+
         # A token is timed by the cross-attention of the position before it, which predicts it.
-        cells = [*decoded.task_cells, *(path.cells[at] for at in spoken)]
-        attention = self._network.attention(row.cache, cells, attempt.audio_steps)
+        spoken = [at for at, token in enumerate(path.tokens) if token < vocabulary.end]
+        cells = [*range(len(context), len(prompt)), *(path.cells[at] for at in spoken)]
+        attention = self._network.attention(cache, cells, attempt.audio_steps)
         attention, logprobs = attention[-len(spoken) - 1 :], [path.logprobs[at] for at in spoken]
         return replace(generated, align=lambda: Aligned(token_edges(attention), logprobs))

@@ -1,8 +1,7 @@
 """The Whisper recognizer: decodes each clip, acts on the guard's verdict, and times the words."""
 
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +22,7 @@ from speechgate.engines.stt.whisper.alignment import timed_words
 from speechgate.engines.stt.whisper.continuous import ContinuousRuntime
 from speechgate.engines.stt.whisper.ct2.runtime import Ct2Runtime
 from speechgate.engines.stt.whisper.files import WhisperFiles
-from speechgate.engines.stt.whisper.guard import (
-    Split,
-    find_skip,
-    judge,
-    may_skip,
-)
+from speechgate.engines.stt.whisper.guard import Split, find_skip, judge, may_skip
 from speechgate.engines.stt.whisper.respelling import respelled
 from speechgate.engines.stt.whisper.runtime import (
     BEAMS,
@@ -66,15 +60,16 @@ class WhisperOptions:
     languages: Sequence[str] = ()
 
 
+_Attempts = Generator[Attempt, Generated, list[Hypothesis]]
+
+
 @dataclass(eq=False)
 class WhisperJob:
-    options: RecognitionOptions
-    attempts: deque[Attempt]
-    """The current attempt, followed by those for the remaining parts of a split window."""
+    attempts: _Attempts
     row: Any = None
-    """The runtime's job, while the attempt is on the device."""
-    generated: Generated | None = None
-    hypotheses: list[Hypothesis] = field(default_factory=list)
+    """The runtime's job, while an attempt is on the device."""
+    generated: Any = None
+    """The last attempt's result."""
 
 
 class Whisper(Recognizer):
@@ -138,7 +133,7 @@ class Whisper(Recognizer):
         self.batch_size = self._runtime.batch_size * self.lanes
 
     def start(self, clip: Clip) -> WhisperJob:
-        return WhisperJob(clip.options, deque([self._first_attempt(clip)]))
+        return WhisperJob(self._transcribe(clip))
 
     def plan(self, job: WhisperJob) -> Step:
         return self._runtime.plan(job.row) if job.row else CPU_STEP
@@ -168,21 +163,20 @@ class Whisper(Recognizer):
 
     def _between_attempts(self, job: WhisperJob) -> list[Hypothesis] | None:
         """The CPU step: judge the attempt that has finished, and prepare the next."""
-        if job.generated:
-            attempt = job.attempts.popleft()
-            match self._judge(attempt, job.generated):
-                case Hypothesis() as hypothesis:
-                    job.hypotheses.append(with_keywords(hypothesis, job.options.keywords))
-                case Attempt() as retry:
-                    job.attempts.appendleft(retry)
-                case Split(near):
-                    for part in reversed(attempt.clip.window.split(near)):
-                        job.attempts.appendleft(self._first_attempt(Clip(part, job.options)))
-            job.generated = None
-        if not job.attempts:
-            return job.hypotheses
-        job.row = self._runtime.prepare(job.attempts[0])
+        try:
+            job.row = self._runtime.prepare(job.attempts.send(job.generated))
+        except StopIteration as stop:
+            return [*stop.value]
         return None
+
+    def _transcribe(self, clip: Clip) -> _Attempts:
+        verdict: Hypothesis | Attempt | Split | None = self._first_attempt(clip)
+        while isinstance(verdict, Attempt):
+            verdict = self._judge(verdict, (yield verdict))
+        if not isinstance(verdict, Split):
+            return [with_keywords(verdict, clip.options.keywords)] if verdict else []
+        first, second = (Clip(part, clip.options) for part in clip.window.split(verdict.near))
+        return (yield from self._transcribe(first)) + (yield from self._transcribe(second))
 
     def _judge(self, attempt: Attempt, generated: Generated) -> Hypothesis | Attempt | Split | None:
         if attempt.clip.options.language_only:

@@ -75,7 +75,7 @@ def prepare(
         if not (suits_onnx and precision == EXACT_INT8):
             precision = _ctranslate2_precision(source, device, precision)
         if suits_onnx and "int8" in precision:
-            onnx = converted(source, f"whisper-{INT8_VARIANT}", partial(export, source))
+            onnx = converted(source, f"whisper-layers-{INT8_VARIANT}", partial(export, source))
         elif not is_ct2:
             storage = storage_for(precision)
             folder = converted(

@@ -30,9 +30,9 @@ class Generated:
     """The text tokens, without special tokens or timestamps."""
     languages: Mapping[str, float]
     """The probability of each candidate language."""
-    temperature: float
-    avg_logprob: float
-    no_speech_prob: float
+    temperature: float = 0.0
+    avg_logprob: float = 0.0
+    no_speech_prob: float = 0.0
     ran_on: bool = False
     """Decoding hit the attempt's `token_limit`, which usually means that it was looping."""
     align: Callable[[], Aligned] | None = None

@@ -122,7 +122,7 @@ def test_the_tokens_that_are_never_written_are_faster_whispers(whisper_tiny):
 
 def test_short_windows_are_for_measured_models_and_can_be_set(engine):
     def seconds(model, clip_seconds, **options):
-        return model.start(clip_of(silence(clip_seconds), **options)).attempts[0].seconds
+        return next(model.start(clip_of(silence(clip_seconds), **options)).attempts).seconds
 
     assert [seconds(engine, length) for length in (1, 8, 9, 28)] == [10, 10, 15, 30]
     assert seconds(engine, 1, translate=True) == 30

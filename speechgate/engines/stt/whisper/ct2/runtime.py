@@ -79,7 +79,7 @@ class Ct2Runtime(Runtime):
         attempts = [job.attempt for job in jobs]
         probabilities = self._detect(encoded, [each.clip.options.languages for each in attempts])
         if attempts[0].clip.options.language_only:
-            return [Generated([], languages, 0, 0, 0) for languages in probabilities]
+            return [Generated([], languages) for languages in probabilities]
         decode = partial(self._decode, encoded, attempts, probabilities)
         plain = decode([[] for _ in jobs])
         if not jobs[0].context:

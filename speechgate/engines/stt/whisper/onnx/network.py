@@ -17,10 +17,8 @@ from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.mel import padded_log_mel
 from speechgate.engines.runtime.onnx_session import cpu_session
 from speechgate.engines.stt.whisper.network import Feed, Scores, standardized
-from speechgate.engines.stt.whisper.onnx.export import ALIGNMENT_HEADS, DECODER, ENCODER
-from speechgate.engines.stt.whisper.onnx.graphs import ROWS, encoder_parts, ragged_decoder
+from speechgate.engines.stt.whisper.onnx.export import ALIGNMENT_HEADS, DECODER, ROWS, encoder_file
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
-from speechgate.engines.stt.whisper.weights import alignment_heads
 from speechgate.engines.weights.checkpoint import read_json
 
 _CACHE_GROWTH = 64
@@ -32,7 +30,7 @@ class OnnxCache:
     audio: list[Floats]
     """The next encoder part's input or, once encoded, the cross-attention keys and values."""
     cells: Floats
-    """The decoder's `cells` output (see `ragged_decoder`) for every token so far."""
+    """The decoder's `cells` output for every token so far."""
     next_part: int = 0
     encoded: bool = False
 
@@ -49,19 +47,19 @@ class OnnxNetwork:
     """Batching does not speed up the encoder on a CPU, where one row fits the processor's cache."""
 
     def __init__(self, folder: Path, vocabulary: Vocabulary, threads: int, precision: str) -> None:
-        load = partial(cpu_session, threads=threads, folder=folder, precision=precision)
-        self._encoder = [load(part) for part in encoder_parts(folder / ENCODER)]
-        self._encoder_inputs = [part.get_inputs()[0].name for part in self._encoder]
+        load = partial(cpu_session, threads=threads, precision=precision)
+        parts = len([*folder.glob(encoder_file("*"))])
+        self._encoder = [load(folder / encoder_file(part)) for part in range(parts)]
         self._mel_bins: int = self._encoder[0].get_inputs()[0].shape[1]
         audio = self._encoder[-1].get_outputs()
-        layers, (_, heads, _, self._head_width) = len(audio) // 2, audio[0].shape
-        self._alignment_heads = alignment_heads(read_json(folder / ALIGNMENT_HEADS), layers, heads)
+        _, heads, _, self._head_width = audio[0].shape
+        self._alignment_heads = read_json(folder / ALIGNMENT_HEADS)
         query_layers = sorted({layer for layer, _ in self._alignment_heads})
         self._queries = {layer: len(audio) + at for at, layer in enumerate(query_layers)}
         shape = len(audio) + len(query_layers), 0, heads * self._head_width
         self._no_cells = np.empty(shape, np.float32)
 
-        self._decoder = load(ragged_decoder(folder / DECODER, query_layers))
+        self._decoder = load(folder / DECODER)
         names = [each.name for each in audio]
         names = ["mask", *names, *(name.replace("audio", "past") for name in names)]
         self._row_inputs = [[f"{name}/{row}" for name in names] for row in range(ROWS)]
@@ -74,7 +72,7 @@ class OnnxNetwork:
     def encode(self, caches: Sequence[OnnxCache]) -> None:
         for cache in caches:
             at = cache.next_part
-            cache.audio = self._encoder[at].run(None, {self._encoder_inputs[at]: cache.audio[0]})
+            cache.audio = self._encoder[at].run(None, {"x": cache.audio[0]})
             cache.next_part, cache.encoded = at + 1, at + 1 == len(self._encoder)
 
     def decode(self, caches: Sequence[OnnxCache], feeds: Sequence[Feed]) -> list[Scores]:
@@ -87,7 +85,7 @@ class OnnxNetwork:
             for feed, start, end in zip(feeds, bounds, bounds[1:], strict=False)
         ]
         numbers = {
-            "tokens": [[token for feed in feeds for token in feed.tokens]],
+            "tokens": [token for feed in feeds for token in feed.tokens],
             "positions": [position for feed in feeds for position in feed.positions],
             "wanted": [at for each in wanted for at in each],
             "counts": [len(feed.tokens) for feed in feeds] + [0] * (ROWS - len(feeds)),
@@ -97,7 +95,7 @@ class OnnxNetwork:
         for names, cache, feed in zip(self._row_inputs, caches, feeds, strict=False):
             past = cache.cells[: len(cache.audio), None, : feed.first_cell]
             inputs |= zip(names, (_bias(feed), *cache.audio, *past), strict=True)
-        [logits], cells = self._decoder.run(None, inputs)
+        logits, cells = self._decoder.run(None, inputs)
 
         scored, at = [], 0
         for cache, feed, start, rows in zip(caches, feeds, bounds, wanted, strict=False):

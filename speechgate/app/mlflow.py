@@ -6,13 +6,13 @@ own client is not used because its background queue has no bound.
 """
 
 import logging
-import queue
 import socket
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import httpx
@@ -27,7 +27,7 @@ BUFFER = 10_000
 _BATCH_SIZE = 100
 """Requests in one call. Each has under ten metrics, and MLflow accepts 1,000 in a call."""
 _FLUSH_SECONDS, _MAX_BACKOFF_SECONDS, _CLOSING = 1.0, 30.0, 5.0
-_RETRYABLE_STATUSES = {401, 403, 408, 429}
+_RETRYABLE = {401, 403, 408, 429}
 
 
 class _Run(NamedTuple):
@@ -39,11 +39,8 @@ class _Run(NamedTuple):
     key: str
 
 
-class _Point(NamedTuple):
-    run: _Run
-    step: int
-    milliseconds: int
-    values: dict[str, float]
+_Metrics = list[dict[str, Any]]
+"""One request's figures, as MLflow takes them."""
 
 
 def connect(environment: Mapping[str, str]) -> httpx.Client | None:
@@ -73,10 +70,9 @@ def connect(environment: Mapping[str, str]) -> httpx.Client | None:
 class Tracker:
     def __init__(self, http: httpx.Client, on_drop: Callable[[int], None]) -> None:
         self._http, self._on_drop = http, on_drop
-        self._buffer: queue.Queue[_Point] = queue.Queue(BUFFER)
+        self._buffers: defaultdict[_Run, deque[_Metrics]] = defaultdict(deque)
         self._steps: Counter[_Run] = Counter()
         self._run_ids: dict[_Run, str] = {}
-        self._unsent: defaultdict[_Run, list[_Point]] = defaultdict(list)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._send_loop, name="mlflow", daemon=True)
         self._thread.start()
@@ -90,9 +86,10 @@ class Tracker:
             values = {"latency_s": latency, **each.measures}
             if seconds := each.audio_seconds:
                 values |= {"audio_duration_s": seconds, "realtime_factor": latency / seconds}
-            try:
-                self._buffer.put_nowait(_Point(run, self._steps[run], _now_ms(), values))
-            except queue.Full:
+            when = {"timestamp": _now_ms(), "step": self._steps[run]}
+            if sum(map(len, self._buffers.values())) < BUFFER:
+                self._buffers[run].append([pair | when for pair in _pairs(values)])
+            else:
                 self._on_drop(1)
             self._steps[run] += 1
 
@@ -122,38 +119,28 @@ class Tracker:
                 wait = _FLUSH_SECONDS
 
     def _flush(self) -> None:
-        """Send all buffered points. Retrying is safe, because MLflow ignores duplicate rows."""
-        while True:
-            for run in list(self._unsent):
-                self._send(run, self._unsent[run])
-                del self._unsent[run]
-            count = min(_BATCH_SIZE, self._buffer.qsize())
-            for point in (self._buffer.get() for _ in range(count)):
-                self._unsent[point.run].append(point)
-            if not count:
-                return
+        """Send all that is buffered. Retrying is safe, because MLflow ignores duplicate rows."""
+        for run, buffer in [*self._buffers.items()]:
+            for left in range(len(buffer), 0, -_BATCH_SIZE):
+                batch = [buffer[at] for at in range(min(left, _BATCH_SIZE))]
+                # If someone has deleted the run, the second try creates a new one.
+                refusal = self._send(run, batch) and self._send(run, batch)
+                for _ in batch:
+                    buffer.popleft()
+                if refusal:
+                    self._on_drop(len(batch))
+                    raise refusal
 
-    def _send(self, run: _Run, points: list[_Point]) -> None:
-        metrics = [
-            {"key": key, "value": value, "timestamp": point.milliseconds, "step": point.step}
-            for point in points
-            for key, value in point.values.items()
-        ]
-        # If someone has deleted the run, the second try creates a new one.
-        for last_try in (False, True):
-            try:
-                self._post("runs/log-batch", run_id=self._run_id(run), metrics=metrics)
-                return
-            except httpx.HTTPStatusError as error:
-                if (
-                    not error.response.is_client_error
-                    or error.response.status_code in _RETRYABLE_STATUSES
-                ):
-                    raise
-                self._run_ids.pop(run, None)
-                if last_try:
-                    self._on_drop(len(self._unsent.pop(run)))
-                    raise
+    def _send(self, run: _Run, batch: list[_Metrics]) -> httpx.HTTPStatusError | None:
+        """Returns MLflow's refusal, if it refuses. Raises an error that may pass."""
+        try:
+            self._post("runs/log-batch", run_id=self._run_id(run), metrics=[*chain(*batch)])
+        except httpx.HTTPStatusError as error:
+            if not error.response.is_client_error or error.response.status_code in _RETRYABLE:
+                raise
+            self._run_ids.pop(run, None)
+            return error
+        return None
 
     def _run_id(self, run: _Run) -> str:
         if run not in self._run_ids:
@@ -189,7 +176,7 @@ def _now_ms() -> int:
     return int(time.time() * 1000)
 
 
-def _pairs(values: Mapping[str, str]) -> list[dict[str, str]]:
+def _pairs(values: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{"key": key, "value": value} for key, value in values.items()]
 
 

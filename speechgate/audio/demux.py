@@ -22,7 +22,7 @@ MAX_GAP_SECONDS = 600.0
 
 
 def parts_of(file: BinaryIO, raw: str | None) -> Iterator[Part]:
-    whole = Part(file, 0, 0 if file.closed else file.seek(0, io.SEEK_END))
+    whole = Part(file, 0, file.seek(0, io.SEEK_END))
     if not whole.size:
         raise AudioError("is empty (0 bytes). Send an audio file.")
     return iter([whole]) if raw else split(whole)
@@ -41,9 +41,7 @@ def packets(part: Part, track: av.AudioStream) -> Iterator["av.Packet[Any]"]:
         last = last if packet.pos is None else packet
         if packet.stream is track:
             yield packet
-    if container.format.name.startswith(("matroska", "mov")) and _stopped_early(
-        part, container, last
-    ):
+    if _stopped_early(part, container, last):
         raise AudioError("is damaged: it goes on past a point where it can no longer be read.")
 
 
@@ -66,6 +64,8 @@ def _stopped_early(part: Part, container: InputContainer, last: "av.Packet[Any] 
     """Whether over a tenth of the audio follows the last packet, unread. FFmpeg reports damage in
     Matroska or MP4 as an ordinary end. A file that was cut has next to nothing after that packet.
     """
+    if not container.format.name.startswith(("matroska", "mov")):
+        return False
     if last is None or last.pos is None or last.pts is None:
         return False
     end = last.pos + last.size

@@ -1,7 +1,6 @@
 """Encodes a response's audio, piece by piece, as one file."""
 
 import io
-import struct
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import IO, Literal, NamedTuple, cast
@@ -19,13 +18,13 @@ RATE = 24_000
 _RATES = (RATE, 8000, 11_025, 12_000, 16_000, 22_050, 32_000, 44_100, 48_000)
 _PEAK_LIMIT = 0.8
 """The limiter's ceiling. It leaves headroom for lossy codecs, which overshoot."""
-_UNKNOWN_SIZE = 0xFFFFFFFF
 
 
 class Format(NamedTuple):
     media_type: str
-    container: str = ""
+    container: str
     codec: str = ""
+    """Empty for plain 16-bit samples."""
     bit_rate: int = 0
     rates: tuple[int, ...] = _RATES
     """The sample rates that the format allows. The first is the default."""
@@ -36,13 +35,15 @@ FORMATS: dict[AudioFormat, Format] = {
     "opus": Format("audio/ogg", "ogg", "libopus", 48_000, (RATE, 8000, 12_000, 16_000, 48_000)),
     "aac": Format("audio/aac", "adts", "aac", 64_000),
     "flac": Format("audio/flac", "flac", "flac"),
-    "wav": Format("audio/wav"),
-    "pcm": Format("audio/pcm;rate={rate}"),
+    "wav": Format("audio/wav", "wav"),
+    "pcm": Format("audio/pcm;rate={rate}", "s16le"),
     "ulaw": Format("audio/pcmu", "mulaw", "pcm_mulaw", rates=(8000,)),
     "alaw": Format("audio/pcma", "alaw", "pcm_alaw", rates=(8000,)),
 }
-
-
+_MUXER_OPTIONS = {
+    "ogg": {"page_duration": "100000"},  # 0.1 s, not 1 s
+    "wav": {"fflags": "+bitexact"},  # no tags, since some clients take the header for 44 bytes
+}
 _MP3_KILOBITS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256, 320)
 _CODEC_DELAYS = {"mp3": 1105, "aac": 1024}
 """Samples of silence that a decoder gives first, unless the file's header tells it to drop them."""
@@ -81,7 +82,6 @@ class Encoder:
         self.delay = 0.0
         """How much later the audio is in the decoded file. It is known after the first piece."""
         self._graph: av.filter.Graph | None = None
-        self._muxer: av.container.OutputContainer | None = None
         self._rate_in = self._samples_in = self._samples_out = 0
 
     @property
@@ -91,40 +91,30 @@ class Encoder:
     def encode(self, samples: Floats, rate: int, last: bool) -> bytes:
         """The next bytes of the file. If the first piece is the last, the header has true sizes."""
         if self._graph is None:
-            self._open(self._file or (io.BytesIO() if last else _Pipe()))
-        sink = self._sink
+            self._open(whole=last or self._file is not None)
         for frame in self._convert(samples, rate, last):
-            if self._muxer:
-                self._muxer.mux(self._stream.encode(frame))
-            else:
-                sink.write(frame.to_ndarray().astype("<i2").tobytes())
-        if last and self._muxer:
+            self._muxer.mux(self._stream.encode(frame))
+        if last:
             self._muxer.mux(self._stream.encode(None))
             self._muxer.close()
-        if last and self._format == "wav" and sink.seekable():
-            sink.seek(0)
-            sink.write(_wav_header(self._rate, 2 * self._samples_out))
         if self._file:
             return b""
-        data = cast(io.BytesIO, sink).getvalue()
-        sink.seek(0)
-        sink.truncate()
+        data = self._buffer.getvalue()
+        self._buffer.seek(0)
+        self._buffer.truncate()
         return data
 
-    def _open(self, sink: IO[bytes]) -> None:
-        self._sink, format = sink, FORMATS[self._format]
-        if self._format == "wav":
-            sink.write(_wav_header(self._rate, _UNKNOWN_SIZE))
-        if not (self._format == "mp3" and sink.seekable()):
+    def _open(self, whole: bool) -> None:
+        self._buffer, format = io.BytesIO() if whole else _Pipe(), FORMATS[self._format]
+        if not (self._format == "mp3" and whole):
             self.delay = _CODEC_DELAYS.get(self._format, 0) / self._rate
-        if format.codec:
-            options = {"flush_packets": "1"}
-            if format.container == "ogg":
-                options["page_duration"] = "100000"  # 0.1 s, not 1 s
-            self._muxer = av.open(sink, "w", format.container, container_options=options)
-            stream = self._muxer.add_stream(format.codec, self._rate, layout="mono")
-            self._stream = cast(av.AudioStream, stream)
-            self._stream.bit_rate = self._bit_rate
+        options = {"flush_packets": "1"} | _MUXER_OPTIONS.get(format.container, {})
+        sink = self._file or self._buffer
+        self._muxer = av.open(sink, "w", format.container, container_options=options)
+        stream = self._muxer.add_stream(format.codec or "pcm_s16le", self._rate, layout="mono")
+        self._stream = cast(av.AudioStream, stream)
+        self._stream.bit_rate = self._bit_rate
+        self._muxer.start_encoding()
 
     def _convert(self, samples: Floats, rate: int, last: bool) -> Iterator[av.AudioFrame]:
         if self._graph and rate != self._rate_in:  # another voice has taken over
@@ -167,9 +157,3 @@ def _filters(rate: int, speed: float, new_rate: int) -> av.filter.Graph:
         graph.add("abuffersink"),
     ).configure()
     return graph
-
-
-def _wav_header(rate: int, size: int) -> bytes:
-    riff, data = min(size + 36, _UNKNOWN_SIZE), min(size, _UNKNOWN_SIZE)
-    mono_16_bit = struct.pack("<IHHIIHH", 16, 1, 1, rate, rate * 2, 2, 16)
-    return struct.pack("<4sI8s20s4sI", b"RIFF", riff, b"WAVEfmt ", mono_16_bit, b"data", data)

@@ -38,11 +38,7 @@ def sounding(samples: Floats, rate: int) -> slice:
     return slice(max(0, loud[0] - margin), loud[-1] + margin)
 
 
-def trimmed(samples: Floats, rate: int) -> Floats:
-    return faded(samples[sounding(samples, rate)], rate)
-
-
 def normalized_loudness(sentence: Floats, rate: int) -> Floats:
     """Trim a whole sentence and bring it to the target loudness."""
-    speech = trimmed(sentence, rate)
+    speech = faded(sentence[sounding(sentence, rate)], rate)
     return speech * np.float32(gain_for(speech, rate))

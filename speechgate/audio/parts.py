@@ -64,17 +64,13 @@ class Part(io.RawIOBase):
     def read_at(self, at: int, size: int) -> bytes:
         if at >= self.size:
             return b""
-        try:
-            self._file.seek(self._start + at)
-            data = self._file.read(min(size, self.size - at))
-        except ValueError:  # the file is closed, because the request was cancelled
-            return b""
+        self._file.seek(self._start + at)
+        data = self._file.read(min(size, self.size - at))
         for offset, patch in self.patches.items():
             first, last = max(offset, at), min(offset + len(patch), at + len(data))
             if first < last:
-                data = (
-                    data[: first - at] + patch[first - offset : last - offset] + data[last - at :]
-                )
+                inside = patch[first - offset : last - offset]
+                data = data[: first - at] + inside + data[last - at :]
         return data
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:

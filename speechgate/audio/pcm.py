@@ -28,11 +28,8 @@ class PcmStream:
         self._rest = data[whole:]
         frames = self._decoder.decode(av.Packet(data[:whole])) if whole else []
         blocks = [out.to_ndarray()[0] for each in frames for out in self._resampler.resample(each)]
-        samples, channels = (
-            np.concatenate([np.zeros(0, np.float32), *blocks]),
-            self._recent.shape[1],
-        )
-        if channels == 1 or not len(samples):
+        samples = np.concatenate([np.zeros(0, np.float32), *blocks])
+        if (channels := self._recent.shape[1]) == 1 or not len(samples):
             return samples
         # A chunk is too short to show whether a channel is inverted, so the last second decides.
         block = samples.reshape(-1, channels)

@@ -10,7 +10,7 @@ import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
 from speechgate.audio.vad import FRAME, VoiceDetector
-from speechgate.audio.windows import WEAK_SPEECH_RATIO, Chunking, Window, frames
+from speechgate.audio.windows import WEAK_SPEECH_RATIO, Chunking, SpeechBuffer, Window, frames
 
 _LEAD_FRAMES = frames(0.5)
 """The model is given at least this much audio from before the speech starts."""
@@ -40,23 +40,20 @@ class Pause(NamedTuple):
     """The phrase up to the start of the pause."""
 
 
-class Endpointer:
+class Endpointer(SpeechBuffer):
     def __init__(self, rules: Chunking) -> None:
+        super().__init__()
         self.rules = rules
         self.stops_at_pauses = False
         """`feed` returns at each `Pause`, for `wait_out` to be called. The next call goes on."""
         self._patience: int | None = None
-        self._detect = VoiceDetector()
-        self._samples: Floats = np.zeros(0, np.float32)
-        self._speech: Floats = np.zeros(0, np.float32)  # one for each whole frame of _samples
-        self._first_frame = 0
         # `_seen` is the number of frames examined, and `_spoken` is where the last speech ended, or
         # 0 outside a phrase. Both count from the start of `_samples`.
         self._seen = self._spoken = 0
 
     @property
     def seconds(self) -> float:
-        return self._time(0) + len(self._samples) / SPEECH_RATE
+        return self.time() + len(self._samples) / SPEECH_RATE
 
     @property
     def growing(self) -> Window | None:
@@ -69,10 +66,7 @@ class Endpointer:
         return self._seen >= self._spoken + _TAIL_FRAMES
 
     def feed(self, samples: Floats) -> list[SpeechStart | Pause | Phrase]:
-        self._samples = np.concatenate([self._samples, samples])
-        unscored = self._samples[len(self._speech) * FRAME : len(self._samples) // FRAME * FRAME]
-        if len(unscored):
-            self._speech = np.concatenate([self._speech, self._detect(unscored)])
+        self._append(samples)
         return list(self._events())
 
     def wait_out(self, seconds: float) -> None:
@@ -97,7 +91,7 @@ class Endpointer:
                 if probability < rules.threshold:
                     self._drop(max(0, self._seen - max(_LEAD_FRAMES, padding)))
                     continue
-                yield SpeechStart(self._time(max(0, self._seen - 1 - padding)))
+                yield SpeechStart(self.time(max(0, self._seen - 1 - padding)))
             if probability >= WEAK_SPEECH_RATIO * rules.threshold:
                 self._spoken, self._patience = self._seen, None
             quiet = self._seen - self._spoken
@@ -115,17 +109,10 @@ class Endpointer:
                 return
 
     def _close(self, cut: int, end: int) -> Phrase:
-        phrase = Phrase(self._window(cut), self._time(end))
+        phrase = Phrase(self._window(cut), self.time(end))
         self._drop(cut)
         return phrase
 
-    def _window(self, count: int) -> Window:
-        return Window(self._time(0), self._samples[: count * FRAME], self._speech[:count])
-
-    def _time(self, frame: int) -> float:
-        return (self._first_frame + frame) * FRAME / SPEECH_RATE
-
     def _drop(self, count: int) -> None:
-        self._samples, self._speech = self._samples[count * FRAME :], self._speech[count:]
-        self._first_frame += count
+        super()._drop(count)
         self._seen, self._spoken = self._seen - count, 0

@@ -112,7 +112,7 @@ def _steps(
                 for ahead in scan:  # a small file may hold days of audio, so check its length early
                     check_length(ahead - 1, max_seconds)  # packets' times are not exact
                     yield _Progress([], samples / SPEECH_RATE, 0, choice)
-                position = min(each.position for each in windowers)
+                position = min(each.time() for each in windowers)
                 yield _Progress(windows, samples / SPEECH_RATE, position, choice)
                 fed, began = [], samples
         fed.append(second.submit(feed, [np.zeros(0, np.float32)] * len(windowers), last=True))

@@ -1,6 +1,6 @@
 """Tells a recording with a speaker on each channel, such as a call, from ordinary stereo."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import islice
 
 import numpy as np
@@ -8,8 +8,7 @@ import numpy as np
 from speechgate.audio import SPEECH_RATE, AudioError, Floats
 
 _FRAME = SPEECH_RATE // 10
-_BLOCKS_PER_STEP = 12
-_MAX_FRAMES = 6000
+_MAX_BLOCKS = 120
 """The first ten minutes decide."""
 _SILENCE = 1e-4
 _OVER_NOISE_DB = 10
@@ -20,33 +19,24 @@ share is low to allow for two people who talk at once.
 _LEAD_DB, _MIN_LEADING_FRAMES = 6, 3
 
 
-class ChannelSurvey:
-    """Counts the channels that have a speaker to themselves, in short, bounded steps."""
-
-    def __init__(self, blocks: Iterator[Floats]) -> None:
-        self._blocks = blocks
-        self._levels: list[Floats] = []
-
-    def step(self) -> int | None:
-        """The count, or None if there is more to read."""
-        try:
-            levels = [_levels(block) for block in islice(self._blocks, _BLOCKS_PER_STEP)]
-        except AudioError:
-            return 0  # reading the file for its words will report this
-        self._levels += levels
-        widths = {each.shape[1] for each in self._levels}
-        if len(widths) != 1 or widths == {1}:
-            return 0
-        if levels and sum(map(len, self._levels)) < _MAX_FRAMES:
-            return None
-        return _leading_channels(np.concatenate(self._levels))
+def count_separate_channels(blocks: Iterator[Floats]) -> Generator[None, None, int]:
+    """How many channels have a speaker to themselves. This pauses after each block."""
+    levels: list[Floats] = []
+    try:
+        for block in islice(blocks, _MAX_BLOCKS):
+            levels.append(_levels(block))
+            if not 1 < block.shape[1] == levels[0].shape[1]:
+                return 0
+            yield
+    except AudioError:
+        return 0  # reading the file for its words will report this
+    return _leading_channels(np.concatenate(levels)) if levels else 0
 
 
 def _levels(block: Floats) -> Floats:
     """Each channel's level in each frame, in decibels."""
-    frames = np.pad(block, ((0, -len(block) % _FRAME), (0, 0))).T.reshape(
-        block.shape[1], -1, _FRAME
-    )
+    padded = np.pad(block, ((0, -len(block) % _FRAME), (0, 0)))
+    frames = padded.T.reshape(block.shape[1], -1, _FRAME)
     return np.asarray(20 * np.log10(frames.std(axis=2).T + _SILENCE), np.float32)
 
 

@@ -132,38 +132,53 @@ def blank_window(seconds: float) -> Window:
     return Window(0, np.zeros(count * FRAME, np.float32), np.ones(count, np.float32))
 
 
-class Windower:
-    """Takes samples as they come and gives each window as soon as its end is known."""
+class SpeechBuffer:
+    """The unused end of a stream, with the probability of speech in each of its whole frames."""
 
-    def __init__(self, chunking: Chunking, longest: float, channel: int = 0) -> None:
-        """A window's speech ends within `longest` seconds, and up to 2 s of margin may follow."""
-        self._longest, self._longest_with_margin = frames(longest), frames(longest + 2)
-        self._threshold, self._channel = chunking.threshold, channel
-        self._weak_threshold = WEAK_SPEECH_RATIO * chunking.threshold
-        self._margin = frames(min(chunking.margin, 5))
-        self._wide_margin = self._margin + frames(_EXTRA_MARGIN)
-        self._pause = max(2, frames(min(chunking.pause, 10)))
+    def __init__(self) -> None:
         self._detect = VoiceDetector()
         self._samples: Floats = np.zeros(0, np.float32)
-        self._speech: Floats = np.zeros(0, np.float32)  # one for each whole frame of _samples
+        self._speech: Floats = np.zeros(0, np.float32)
         self._first_frame = 0
 
-    @property
-    def position(self) -> float:
-        """No window still to come starts before this time."""
-        return self._first_frame * FRAME / SPEECH_RATE
+    def time(self, frame: int = 0) -> float:
+        """When a frame of the buffer starts. No window still to come starts before the first."""
+        return (self._first_frame + frame) * FRAME / SPEECH_RATE
 
-    def feed(self, samples: Floats, last: bool = False) -> Iterator[Window]:
+    def _append(self, samples: Floats, last: bool = False) -> None:
         self._samples = np.concatenate([self._samples, samples])
         unscored = self._samples[len(self._speech) * FRAME :]
         if last:
             unscored = np.pad(unscored, (0, -len(unscored) % FRAME))
         if whole := len(unscored) // FRAME * FRAME:
             self._speech = np.concatenate([self._speech, self._detect(unscored[:whole])])
+
+    def _window(self, count: int, channel: int = 0) -> Window:
+        return Window(self.time(), self._samples[: count * FRAME], self._speech[:count], channel)
+
+    def _drop(self, count: int) -> None:
+        self._samples, self._speech = self._samples[count * FRAME :], self._speech[count:]
+        self._first_frame += count
+
+
+class Windower(SpeechBuffer):
+    """Takes samples as they come and gives each window as soon as its end is known."""
+
+    def __init__(self, chunking: Chunking, longest: float, channel: int = 0) -> None:
+        """A window's speech ends within `longest` seconds, and up to 2 s of margin may follow."""
+        super().__init__()
+        self._longest, self._longest_with_margin = frames(longest), frames(longest + 2)
+        self._threshold, self._channel = chunking.threshold, channel
+        self._weak_threshold = WEAK_SPEECH_RATIO * chunking.threshold
+        self._margin = frames(min(chunking.margin, 5))
+        self._wide_margin = self._margin + frames(_EXTRA_MARGIN)
+        self._pause = max(2, frames(min(chunking.pause, 10)))
+
+    def feed(self, samples: Floats, last: bool = False) -> Iterator[Window]:
+        self._append(samples, last)
         while self._skip_silence() and (end := self._window_end(last)):
             if self._speech[:end].max() >= self._threshold:
-                buffered = Window(self.position, self._samples, self._speech, self._channel)
-                window = self._trimmed(buffered.part(0, end))
+                window = self._trimmed(self._window(end, self._channel))
                 yield replace(window, samples=amplified(window.samples))
             self._drop(end)
 
@@ -197,10 +212,6 @@ class Windower:
         smooth = np.convolve(self._speech, np.hanning(frames(1)), "same")
         cut = longest // 2 + int(np.argmin(smooth[longest // 2 : longest - frames(1)]))
         return min(cut, int(spoken[spoken < cut][-1]) + 1 + tail)
-
-    def _drop(self, count: int) -> None:
-        self._samples, self._speech = self._samples[count * FRAME :], self._speech[count:]
-        self._first_frame += count
 
 
 def amplified(samples: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The one entry point through which every protocol runs a model."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -28,6 +28,7 @@ from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.stt.segments import expected_languages, validated_options
 from speechgate.core.stt.transcription import Transcription
 from speechgate.core.stt.turn_model import Judge, judge
+from speechgate.core.stt.updates import Update, updates_of
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.core.tts.speech import Speech, SpeechRequest
 from speechgate.core.tts.voice_choice import VoiceChooser
@@ -53,7 +54,6 @@ class Gateway:
     ) -> None:
         self._snapshots, self._leases, self._decode_ids = snapshots, snapshots.leases, decode_ids
         self._decode = partial(cpu.submit, CpuWork[Any]("decode"))
-        self._cluster = partial(cpu.submit, CpuWork[Any]("speakers"))
 
     @property
     def catalog(self) -> Catalog:
@@ -81,20 +81,21 @@ class Gateway:
             found, self._decode, record, recording, options, limit, self.replacements
         )
 
-    async def diarize(
+    def transcribe_file(
         self,
         record: Record,
         model: str | None,
         recording: Recording,
         options: RecognitionOptions,
-        speakers: SpeakerOptions,
-    ) -> Diarization:
+        speakers: SpeakerOptions | None,
+    ) -> AsyncGenerator[Update]:
         """`model` names the transcription model. The speaker model is always the first."""
+        transcribe = partial(self.transcribe, record, model)
+        if not speakers:
+            return updates_of(transcribe(recording, options))
         validated_options(self._find(record, ModelTask.STT, model), options)
         encoder = next(iter(self._leased(self.catalog.models(ModelTask.SPEAKERS)[:1])), None)
-        job = Diarization(encoder, self._cluster, record, speakers)
-        await job.start(recording, options, partial(self.transcribe, record, model))
-        return job
+        return Diarization(encoder, record, speakers).updates(recording, options, transcribe)
 
     def transcribe_live(
         self, record: Record, model: str | None, options: RecognitionOptions, languages: set[str]
@@ -173,6 +174,7 @@ class Gateway:
         self, record: Record, model: str | None, request: retrieval.RerankRequest
     ) -> retrieval.Encoded:
         found = self._find(record, ModelTask.RERANK, model)
+        self._limits.check_inputs(request.documents, request.options.param)
         return await retrieval.rerank(found, record, request)
 
     async def chat(self, record: Record, model: str | None) -> ChatCall:

@@ -2,8 +2,7 @@
 
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby, pairwise
@@ -12,7 +11,7 @@ import regex
 
 from speechgate.text.chinese import CHINESE, in_script
 from speechgate.text.english import spell_out
-from speechgate.text.letter_matching import Letters, pair_letters
+from speechgate.text.letter_matching import Letters, pair_words
 from speechgate.text.numbers import spell_digits
 from speechgate.text.words import UNSPACED_LETTER, Word, spread
 
@@ -58,15 +57,11 @@ def align(text: str, heard: Sequence[Word], language: str, duration: float) -> A
         for word, after in pairwise([*heard, *heard[-1:]])
     ]
     written, said = Letters(keys, breaks), Letters([spoken(word.text) for word in heard], pauses)
+    shares, same = pair_words(written, said)
 
-    # For each heard word, how many of its letters belong to each written word.
-    shares: dict[int, Counter[int]] = defaultdict(Counter)
-    same = Counter[int]()
-    for i, j in pair_letters(written, said):
-        shares[int(said.owners[j])][index := int(written.owners[i])] += 1
-        same[index] += written.text[i] == said.text[j]
-
-    spans = _heard_spans(shares, heard)
+    spans: dict[int, Span] = {}
+    for source, letters in shares.items():
+        share_out(spans, letters, heard[source].start, heard[source].end)
     spans |= _unheard_spans(spans, keys, breaks, heard, duration)
     words: list[Word] = []
     probabilities: list[float] = []
@@ -95,14 +90,10 @@ def _is_break(word: str, after: str) -> bool:
     return "\n" in after or unicodedata.category(word[-1]).startswith("P")
 
 
-def _heard_spans(shares: dict[int, Counter[int]], heard: Sequence[Word]) -> dict[int, Span]:
-    """Share each heard word's time among the written words that have letters paired with it."""
-    spans: dict[int, Span] = {}
-    for source, letters in shares.items():
-        times = spread([*letters.values()], heard[source].start, heard[source].end)
-        for index, (start, end) in zip(letters, times, strict=True):
-            spans[index] = spans.get(index, (start, end))[0], end
-    return spans
+def share_out(spans: dict[int, Span], sizes: Mapping[int, int], start: float, end: float) -> None:
+    """Extend each word's span by a part of this one, in proportion to the word's size."""
+    for index, (first, last) in zip(sizes, spread([*sizes.values()], start, end), strict=True):
+        spans[index] = spans.get(index, (first, last))[0], last
 
 
 def _runs_outside(paired: Container[int], count: int) -> list[list[int]]:

@@ -46,7 +46,21 @@ class Letters:
             yield self.text[start : start + _CONTEXT_BYTES].encode()[:_CONTEXT_BYTES]
 
 
-def pair_letters(written: Letters, heard: Letters) -> Iterator[tuple[int, int]]:
+Shares = dict[int, Counter[int]]
+"""For each heard word that has paired letters, how many of them belong to each written word."""
+
+
+def pair_words(written: Letters, heard: Letters) -> tuple[Shares, Counter[int]]:
+    """The shares, and for each written word how many of its letters were heard unchanged."""
+    shares: Shares = {}
+    same = Counter[int]()
+    for i, j in _pair_letters(written, heard):
+        shares.setdefault(int(heard.owners[j]), Counter())[word := int(written.owners[i])] += 1
+        same[word] += written.text[i] == heard.text[j]
+    return shares, same
+
+
+def _pair_letters(written: Letters, heard: Letters) -> Iterator[tuple[int, int]]:
     """The indices of letters that stand for the same sound, in order. The letters may differ."""
     i = j = 0
     end = len(written.text), len(heard.text), 0

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import regex
 
 from speechgate.text.line_breaks import divide, inside_phrase, unbreakable
-from speechgate.text.words import PAUSE, Word, join, sentences
+from speechgate.text.words import PAUSE, Word, join, sentences, spread
 
 MAX_SECONDS = 7.0
 _MIN_SECONDS = 1.0
@@ -32,9 +32,6 @@ class Layout:
         return max(self.max_line_length - _width(_label(speaker)), self.max_line_length // 2)
 
 
-_DEFAULT_LAYOUT = Layout()
-
-
 @dataclass(frozen=True)
 class Cue:
     start: float
@@ -47,9 +44,7 @@ class _Line(Word):
     """A line of the caller's text. It is never broken, and nothing else joins it."""
 
 
-def make_cues(
-    words: Sequence[Word], duration: float, layout: Layout = _DEFAULT_LAYOUT
-) -> list[Cue]:
+def make_cues(words: Sequence[Word], duration: float, layout: Layout) -> list[Cue]:
     """Every word, in cues of one speaker that fit the layout and MAX_SECONDS, and never overlap."""
     words = [*_with_whole_lines(words, layout)]
     pieces = [piece for word in words for piece in _split_wide_word(word, layout)]
@@ -138,10 +133,9 @@ def _split_wide_word(word: Word, layout: Layout) -> Iterator[Word]:
         yield word
         return
     texts = regex.findall(rf"\s*\X{{1,{layout.max_line_length // 2}}}", word.text)
-    step = (word.end - word.start) / len(texts)
-    for index, text in enumerate(texts):
-        start = word.start + index * step
-        yield replace(word, text=text, start=start, end=start + step)
+    times = spread([1] * len(texts), word.start, word.end)
+    for text, (start, end) in zip(texts, times, strict=True):
+        yield replace(word, text=text, start=start, end=end)
 
 
 def _bind(words: Sequence[Word], ties: Sequence[bool], layout: Layout) -> list[Word]:

@@ -5,7 +5,7 @@ A position in the other form counts its words, so 2.5 is halfway through the thi
 
 import math
 from bisect import bisect_right
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import accumulate, groupby
@@ -13,11 +13,10 @@ from itertools import accumulate, groupby
 import regex
 
 from speechgate.text import characters, scripts
-from speechgate.text.alignment import WORD, Span, as_spoken
-from speechgate.text.letter_matching import Letters, pair_letters
+from speechgate.text.alignment import WORD, Span, as_spoken, share_out
+from speechgate.text.letter_matching import Letters, pair_words
 from speechgate.text.markup import EMOJI
 from speechgate.text.speakable import Dictionary
-from speechgate.text.words import spread
 
 _LETTER = regex.compile(r"[\p{L}\p{N}]|\Z")
 _SIGN = regex.compile(r"[\p{Sc}\p{Sm}%‰&@#°]")
@@ -113,25 +112,14 @@ def locate(words: Sequence[str], other: Sequence[str]) -> list[Span]:
 
     A word that has no counterpart gets an empty span.
     """
-    ours, theirs = (Letters(each, [False] * len(each)) for each in (words, other))
-    shares = [Counter[int]() for _ in other]
-    same = Counter[int]()
-    for i, j in pair_letters(ours, theirs):
-        shares[theirs.owners[j]][owner := int(ours.owners[i])] += 1
-        same[owner] += ours.text[i] == theirs.text[j]
-
+    shares, same = pair_words(*(Letters(each, [False] * len(each)) for each in (words, other)))
     spans: dict[int, Span] = {}
-
-    def give(sizes: dict[int, int], start: int, end: int) -> None:
-        for index, (first, last) in zip(sizes, spread([*sizes.values()], start, end), strict=True):
-            spans[index] = spans.get(index, (first, last))[0], last
-
     before = -1
-    for is_paired, group in groupby(range(len(other)), lambda at: bool(shares[at])):
+    for is_paired, group in groupby(range(len(other)), shares.__contains__):
         run = [*group]
         if is_paired:
             for at in run:
-                give(shares[at], at, at + 1)
+                share_out(spans, shares[at], at, at + 1)
             before = max(shares[run[-1]])
         elif words and any(other[at] for at in run):
             # These go to the words between their neighbours, or else to the less exact neighbour.
@@ -139,7 +127,7 @@ def locate(words: Sequence[str], other: Sequence[str]) -> list[Span]:
             sizes = {at: len(words[at]) for at in range(before + 1, after) if words[at]}
             neighbours = [at for at in (before, after) if 0 <= at < len(words)] or [0]
             inexact = min(neighbours, key=lambda at: same[at] == len(words[at]))
-            give(sizes or {inexact: 1}, run[0], run[-1] + 1)
+            share_out(spans, sizes or {inexact: 1}, run[0], run[-1] + 1)
 
     ends = accumulate((spans.get(at, (0, 0))[1] for at in range(len(words))), max)
     return [(spans[at][0] if at in spans else end, end) for at, end in enumerate(ends)]

@@ -17,7 +17,7 @@ AUDIO = {"latency_s", "audio_duration_s", "realtime_factor"}
 
 
 def test_an_mlflow_that_never_answers_costs_only_what_overflows_the_buffer(monkeypatch):
-    monkeypatch.setattr(tracking, "BUFFER", 3)
+    monkeypatch.setattr(tracking, "BUFFER", 4)
     monkeypatch.setattr(tracking, "_CLOSING", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")

@@ -7,14 +7,12 @@ import pytest
 
 from benchmarks.harness.audio import samples_of, wav
 from speechgate.audio.decode import decode
-from speechgate.audio.separation import ChannelSurvey
+from speechgate.audio.separation import count_separate_channels
+from tests.support.helpers import finished
 
 
 def surveyed(file):
-    survey = ChannelSurvey(decode(io.BytesIO(file)))
-    while (count := survey.step()) is None:
-        pass
-    return count
+    return finished(count_separate_channels(decode(io.BytesIO(file))))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,15 @@ UNCUT = 0.45
 """With this probability of speech throughout, no pause in a clip is taken for skipped words."""
 
 
+def finished(steps):
+    """What a generator of steps returns."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
 def error_of(reply, status):
     """The reply's error, having checked the envelope."""
     assert reply.status_code == status, reply.text

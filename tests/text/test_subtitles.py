@@ -19,7 +19,7 @@ def spaced(text, seconds=0.3):
 
 
 def fit_to_watch(words, line_length=42):
-    cues = make_cues(words, words[-1].end)
+    cues = make_cues(words, words[-1].end, Layout())
     assert all(1 <= len(cue.lines) <= 2 and 0 < cue.end - cue.start <= 7 for cue in cues)
     assert max(len(line) for cue in cues for line in cue.lines) <= line_length
     assert all(cue.end <= following.start for cue, following in pairwise(cues))
@@ -58,7 +58,7 @@ def test_a_word_wider_than_a_line_is_cut_and_a_drawn_out_one_is_not_left_up():
 
 
 def test_files_are_well_formed_and_text_stays_text():
-    cues = make_cues([Word(" <b>R&D -->", 3661.5, 3663)], 4000)
+    cues = make_cues([Word(" <b>R&D -->", 3661.5, 3663)], 4000, Layout())
     assert to_srt(cues) == "1\n01:01:01,500 --> 01:01:03,000\n‹b›R&D --›\n\n"
     assert to_vtt(cues) == "WEBVTT\n\n01:01:01.500 --> 01:01:03.000\n&lt;b&gt;R&amp;D --&gt;\n\n"
     assert (to_srt([]), to_vtt([])) == ("", "WEBVTT\n\n")
@@ -66,7 +66,11 @@ def test_files_are_well_formed_and_text_stays_text():
 
 def test_a_short_cue_stays_for_a_second_unless_the_next_cue_or_the_end_comes_first():
     words = [Word(" Yes.", 0, 0.2), Word(" Why?", 5, 5.2), Word(" Go!", 5.5, 5.7)]
-    assert [(cue.start, cue.end) for cue in make_cues(words, 6)] == [(0, 1), (5, 5.5), (5.5, 6)]
+    assert [(cue.start, cue.end) for cue in make_cues(words, 6, Layout())] == [
+        (0, 1),
+        (5, 5.5),
+        (5.5, 6),
+    ]
 
 
 def test_cues_do_not_overlap_when_their_words_have_the_same_time():
@@ -115,7 +119,7 @@ def test_any_layout_is_kept_with_labels_and_no_word_is_lost():
 
 def test_speakers_are_labelled_and_their_names_stay_text():
     words = [Word(" So", 0, 1, speaker="A"), Word(" yes", 1, 2, speaker="<i>R&D\n\nteam")]
-    cues = make_cues(words, 2)
+    cues = make_cues(words, 2, Layout())
     assert to_srt(cues).split("\n")[2::4] == ["A: So", "‹i›R&D team: yes"]
     assert to_vtt(cues).split("\n")[3::3] == ["<v A>So", "<v &lt;i&gt;R&amp;D team>yes"]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from speechgate.audio import SPEECH_RATE, channels
-from speechgate.audio.decode import AudioError, decode
+from speechgate.audio import SPEECH_RATE, AudioError, channels
+from speechgate.audio.decode import decode
 from speechgate.core.errors import StartupError
 
 

@@ -5,13 +5,12 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
 import numpy as np
-from tqdm import tqdm
+from tqdm.contrib.concurrent import thread_map
 
 from speechgate.core.errors import StartupError
 
@@ -70,24 +69,18 @@ def run_load(
 
     The load is closed-loop: a client sends its next job once its last one has been answered.
     """
-    pool = ThreadPoolExecutor(clients)
-    with tqdm(total=len(jobs), unit="request", leave=False) as progress:
 
-        def attempt(job: Job) -> Outcome:
-            try:
-                return send(job)
-            except ReplyError as error:
-                return Outcome(error=str(error))
-            except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
-                return Outcome(error=f"{type(error).__name__}: {error}")
-            finally:
-                progress.update()
-
-        started = time.perf_counter()
+    def attempt(job: Job) -> Outcome:
         try:
-            return list(pool.map(attempt, jobs)), time.perf_counter() - started
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            return send(job)
+        except ReplyError as error:
+            return Outcome(error=str(error))
+        except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
+            return Outcome(error=f"{type(error).__name__}: {error}")
+
+    started = time.perf_counter()
+    outcomes = thread_map(attempt, jobs, max_workers=clients, unit="request", leave=False)
+    return outcomes, time.perf_counter() - started
 
 
 def summarize(outcomes: Sequence[Outcome], wall: float, clients: int) -> dict[str, Any]:

@@ -3,23 +3,24 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jiwer
+from rapidfuzz.distance import Levenshtein
+from whisper_normalizer.english import EnglishTextNormalizer
 
 from speechgate.app.bench.excerpts import excerpt
 from speechgate.app.config.files import read_text
-from speechgate.audio import SPEECH_RATE
-from speechgate.audio.decode import AudioError, decode
+from speechgate.audio import SPEECH_RATE, AudioError
+from speechgate.audio.decode import decode
 from speechgate.core.errors import StartupError
 from speechgate.text.languages import language_code
 
 _UNSPACED_SCRIPTS = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")
+_normalize_english = EnglishTextNormalizer()
 
 
 @dataclass(frozen=True)
@@ -87,30 +88,16 @@ def _duration(path: Path) -> float:
         return 0.0
 
 
-@cache
-def _english_normalizer() -> Callable[[str], str]:
-    from whisper_normalizer.english import EnglishTextNormalizer
-
-    normalizer: Callable[[str], str] = EnglishTextNormalizer()
-    return normalizer
-
-
-def _normalize(text: str, language: str) -> str:
-    """Remove case and punctuation for scoring.
-
-    In scripts that are written without spaces, each character becomes a word.
-    """
+def _words(text: str, language: str) -> list[str]:
+    """The words without case or punctuation. In a script without spaces, a character is a word."""
     text = unicodedata.normalize("NFKC", text).replace("’", "'").lower()
     if language == "en" and all(ord(each) < 0x250 or not each.isalpha() for each in text):
-        return " ".join(_english_normalizer()(text).split())
+        return str(_normalize_english(text)).split()
     text = "".join(" " if unicodedata.category(each)[0] in "PS" else each for each in text)
-    return " ".join(_UNSPACED_SCRIPTS.sub(r" \1 ", text).split())
+    return _UNSPACED_SCRIPTS.sub(r" \1 ", text).split()
 
 
 def word_errors(sample: Sample, hypothesis: str) -> tuple[int, int]:
     """Return the word errors in `hypothesis`, and the number of words in the reference."""
-    reference = _normalize(sample.text or "", sample.language)
-    alignment = jiwer.process_words(reference, _normalize(hypothesis, sample.language))
-    return alignment.substitutions + alignment.deletions + alignment.insertions, len(
-        reference.split()
-    )
+    reference = _words(sample.text or "", sample.language)
+    return Levenshtein.distance(reference, _words(hypothesis, sample.language)), len(reference)

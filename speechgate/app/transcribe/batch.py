@@ -6,13 +6,14 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import aclosing
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from speechgate.app.memory import collect_periodically
 from speechgate.app.transcribe import outputs
 from speechgate.app.transcribe.outputs import Event
 from speechgate.app.transcribe.recordings import Search, stated_seconds
@@ -34,8 +35,6 @@ class Transcriber(Protocol):
 
     jobs: int
     """How many short files at once keep its engine busy."""
-
-    def running(self) -> AbstractAsyncContextManager[object]: ...
 
     def events(self, file: BinaryIO) -> AsyncGenerator[Event]: ...
 
@@ -82,19 +81,19 @@ class Batch:
 
         # The total starts above zero, because tqdm takes zero to mean that it is unknown.
         bar = tqdm(total=sum(lengths.values()) + 0.01, bar_format=_BAR, smoothing=0, disable=None)
-        async with transcriber.running():
-            with bar, logging_redirect_tqdm():
-                try:
-                    for path, seconds in lengths.items():
-                        while is_full(seconds):
-                            await finish_one()
-                        work = self._process(transcriber, path, seconds, bar)
-                        tasks[asyncio.create_task(work)] = seconds
-                    while tasks:
+        collector = asyncio.create_task(collect_periodically(lambda: True))
+        with bar, logging_redirect_tqdm():
+            try:
+                for path, seconds in lengths.items():
+                    while is_full(seconds):
                         await finish_one()
-                finally:
-                    cancel_all(tasks)
-                    await asyncio.gather(*tasks, return_exceptions=True)
+                    work = self._process(transcriber, path, seconds, bar)
+                    tasks[asyncio.create_task(work)] = seconds
+                while tasks:
+                    await finish_one()
+            finally:
+                cancel_all([collector, *tasks])
+                await asyncio.gather(*tasks, return_exceptions=True)
 
     def finish(self) -> int:
         """Print the summary, and return the exit status."""

@@ -1,17 +1,16 @@
 """Transcribes in this process, with the server's own code but no port and no upload."""
 
-import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator
 from typing import BinaryIO
 
 from starlette.datastructures import FormData
 
 from speechgate.app.config.settings import Settings
-from speechgate.app.memory import collect_periodically, tune_allocator
+from speechgate.app.memory import tune_allocator
 from speechgate.app.serving.core import Core
 from speechgate.app.transcribe.outputs import Event
+from speechgate.audio.recording import Recording
 from speechgate.core.cores import usable_cores
 from speechgate.core.errors import GatewayError, StartupError
 from speechgate.core.requests.record import Record
@@ -34,16 +33,11 @@ class Local:
         self._core.offer(models := self._core.loader.load(settings))
         self.jobs = max(4, 2 * models[0].engine.batch_size)
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        collector = asyncio.create_task(collect_periodically(lambda: True))
-        try:
-            yield
-        finally:
-            collector.cancel()
-
     def events(self, file: BinaryIO) -> AsyncGenerator[Event]:
-        return routes.events(self._core.gateway, Record("transcription"), file, self._form)
+        record, form = Record("transcription"), self._form
+        request = Recording(file, track=form.track), form.options(False), form.speaker_options()
+        updates = self._core.gateway.transcribe_file(record, None, *request)
+        return routes.events(updates, record, form, translate=False)
 
 
 def _only_transcription(settings: Settings, diarize: bool) -> Settings:

@@ -36,9 +36,6 @@ class Remote:
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
 
-    def running(self) -> httpx.AsyncClient:
-        return self._http
-
     async def events(self, file: BinaryIO) -> AsyncGenerator[Event]:
         try:
             reply = await self._post(file)

@@ -1,16 +1,14 @@
 """The embedding and rerank pipelines: cut texts into windows, encode them, and combine the rows."""
 
-import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Literal, cast
+from functools import partial
+from itertools import chain, starmap
 
 import numpy as np
 
 from speechgate.audio import Floats
-from speechgate.core.engine import STEP_SECONDS
 from speechgate.core.errors import InvalidRequestError, NotFiniteError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
@@ -33,7 +31,8 @@ _Input = str | Sequence[int]
 class EmbedRequest:
     inputs: Sequence[_Input]
     """Texts, or their ids in OpenAI's cl100k_base."""
-    input_type: Literal["", "query", "document"] = ""
+    input_type: str = ""
+    """Which of the model's prompts to use: "query", "document" or ""."""
     dimensions: int | None = None
     truncate: bool | None = None
 
@@ -45,16 +44,20 @@ class RerankRequest:
     """The query, and how to cut the documents. The prompt is the model's."""
     top_n: int = 0
     """How many results the caller wants; 0 for all."""
+    logits: bool = False
+    """Give the model's logits in place of scores from 0 to 1."""
 
 
 @dataclass(frozen=True)
 class Encoded:
     values: Floats
-    """An embedding or a logit for each input, in the order given."""
+    """An embedding or a score for each input, in the order given."""
     truncated: int
     """How many inputs the model saw only a part of."""
     token_count: int
     model: str
+    ranking: Sequence[int] = ()
+    """The indices of the documents that a reranker's caller wants, best first."""
 
 
 async def embed(
@@ -71,18 +74,10 @@ async def embed(
             param="dimensions",
         )
     options = TokenizerOptions(engine.prompts[request.input_type], truncate=request.truncate)
-
-    def text_of(each: _Input) -> str:
-        if isinstance(each, str):
-            return each
-        if len(each) > MAX_WORDS and not request.truncate:
-            raise _too_long(options.param, inputs.index(each), f"{MAX_WORDS:,} token ids")
-        return decode_ids(each[:MAX_WORDS])
-
     sums = np.zeros((len(inputs), engine.width))
     lengths, weights = np.zeros((2, len(inputs), 1))
     truncated = set()
-    async with aclosing(_encode(model, record, inputs, options, text_of)) as results:
+    async with aclosing(_encode(model, record, inputs, options, decode_ids)) as results:
         async for windows, rows in results:
             for window, row in zip(windows, rows.astype(float), strict=True):
                 weight = max(1, window.weight)
@@ -105,18 +100,14 @@ async def rerank(
     documents = request.documents
     options = replace(request.options, prompt=model.engine.prompts[""])
     best, truncated = np.full(len(documents), -np.inf, np.float32), set()
-    async with aclosing(_encode(model, record, documents, options, str)) as results:
+    async with aclosing(_encode(model, record, documents, options)) as results:
         async for windows, rows in results:
             np.maximum.at(best, [window.index for window in windows], rows[:, 0])
             truncated |= {window.index for window in windows if window.truncated}
-    pairs = len(documents)
-    record.measures |= {"num_pairs": pairs, "top_k": min(request.top_n or pairs, pairs)}
-    return Encoded(best, len(truncated), record.tokens, model.name)
-
-
-def scores(logits: Floats) -> Floats:
-    """The sigmoid of each logit, in a form that cannot overflow."""
-    return cast(Floats, np.exp(-np.logaddexp(0, -logits)))
+    ranking = np.argsort(-best, kind="stable").tolist()[: request.top_n or None]
+    record.measures |= {"num_pairs": len(documents), "top_k": len(ranking)}
+    scores = best if request.logits else np.exp(-np.logaddexp(0, -best))  # a sigmoid, safely
+    return Encoded(scores, len(truncated), record.tokens, model.name, ranking)
 
 
 async def _encode(
@@ -124,12 +115,20 @@ async def _encode(
     record: Record,
     inputs: Sequence[_Input],
     options: TokenizerOptions,
-    text_of: Callable[[_Input], str],
+    decode_ids: DecodeIds = str,
 ) -> AsyncGenerator[tuple[Sequence[Window], Floats]]:
     """Groups of the inputs' windows, in no order, each with the model's rows for it."""
     engine, ended = model.engine, False
-    checks = _check_lengths(map(text_of, inputs), options)
-    work = chain(checks, engine.tokenize(map(text_of, inputs), options))
+
+    def text_of(index: int, each: _Input) -> str:
+        if isinstance(each, str):
+            return each
+        _check_length(options, index, text := decode_ids(each[:MAX_WORDS]))
+        return text
+
+    # Ids are decoded only when they are needed, because their text can be far larger than they are.
+    checks = starmap(partial(_check_length, options), enumerate(inputs))
+    work = chain(checks, engine.tokenize(starmap(text_of, enumerate(inputs)), options))
     while not ended:
         groups, tokens, ended = await host.run_steps(
             _tokenize(work, engine.capacity), "tokenize", record
@@ -143,23 +142,22 @@ async def _encode(
                 yield group, rows
 
 
-def _check_lengths(texts: Iterable[str], options: TokenizerOptions) -> Iterator[None]:
-    """Refuse a text past the limits, unless the caller has it cut. This pauses after each text."""
-    if options.truncate or (options.max_tokens or np.inf) <= MAX_WORDS:
+def _check_length(options: TokenizerOptions, index: int, text: _Input) -> None:
+    """Refuse a text past the limits, unless the caller has it cut."""
+    if len(text) <= MAX_WORDS or options.truncate or (options.max_tokens or np.inf) <= MAX_WORDS:
         return
-    for index, text in enumerate(texts):
-        if len(text) > MAX_CHARACTERS:
-            raise _too_long(options.param, index, f"{MAX_CHARACTERS:,} characters")
-        if len(text) > MAX_WORDS and len(text.split(maxsplit=MAX_WORDS)) > MAX_WORDS:
-            raise _too_long(options.param, index, f"{MAX_WORDS:,} words")
-        yield
-
-
-def _too_long(param: str, index: int, limit: str) -> InvalidRequestError:
-    return InvalidRequestError(
-        f"'{param}[{index}]' is over the limit of {limit}. "
+    if not isinstance(text, str):
+        limit = f"{MAX_WORDS:,} token ids"
+    elif len(text) > MAX_CHARACTERS:
+        limit = f"{MAX_CHARACTERS:,} characters"
+    elif len(text.split(maxsplit=MAX_WORDS)) > MAX_WORDS:
+        limit = f"{MAX_WORDS:,} words"
+    else:
+        return
+    raise InvalidRequestError(
+        f"'{options.param}[{index}]' is over the limit of {limit}. "
         "Split the text, or set 'truncate' to true to have only its start read.",
-        param=param,
+        param=options.param,
     )
 
 
@@ -167,15 +165,13 @@ def _tokenize(
     work: Iterator[Window | None], budget: int
 ) -> host.Steps[tuple[list[list[Window]], int, bool]]:
     """The next groups of windows, their number of tokens, and whether they are the last."""
-    windows, tokens, began = [], 0, time.monotonic()
+    windows, tokens = [], 0
     for window in work:
         if window:
             windows.append(window)
             if (tokens := tokens + len(window.ids)) >= _MAX_HELD_TOKENS:
                 break
-        if time.monotonic() > began + STEP_SECONDS:
-            yield
-            began = time.monotonic()
+        yield
     return _groups(windows, budget), tokens, tokens < _MAX_HELD_TOKENS
 
 

@@ -1,6 +1,6 @@
 """Gives words to speakers by their times, and splits segments where the speaker changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
@@ -19,14 +19,14 @@ _GAP_WEIGHT = 0.01
 """A word that overlaps no piece leans this slightly to the nearest."""
 
 
-def words_of(segment: Segment) -> Sequence[Word]:
+def _words(segment: Segment) -> Sequence[Word]:
     """A segment with no word times counts as one word."""
     return segment.words or [Word(segment.text, segment.start, segment.end)]
 
 
 def speakers_of(segment: Segment, times: np.ndarray, speakers: Labels) -> list[int]:
     """Each word's speaker. `times` and `speakers` describe the recording's pieces, in order."""
-    words = words_of(segment)
+    words = _words(segment)
     first, last = np.searchsorted(times[:, 0], [segment.start, segment.end])
     near = slice(max(0, first - 1), last + 1)
     times, speakers, candidates = times[near], speakers[near], np.unique(speakers[near])
@@ -39,9 +39,9 @@ def speakers_of(segment: Segment, times: np.ndarray, speakers: Labels) -> list[i
     return [int(candidates[at]) for at in _viterbi(np.transpose(gains))]
 
 
-def labelled(segment: Segment, labels: Sequence[str]) -> list[Segment]:
+def labelled(segment: Segment, labels: Iterable[str]) -> list[Segment]:
     """The segment's runs of one speaker, given each word's label."""
-    words = [replace(w, speaker=label) for w, label in zip(words_of(segment), labels, strict=True)]
+    words = [replace(w, speaker=label) for w, label in zip(_words(segment), labels, strict=False)]
     runs = [[*run] for _, run in groupby(words, lambda word: word.speaker)]
     return [
         replace(segment, text=join(run), start=run[0].start, end=run[-1].end, words=run)

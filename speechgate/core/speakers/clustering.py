@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from speechgate.core.scheduling.host import Steps
 from speechgate.core.speakers.encoder import Pieces
 from speechgate.core.speakers.scoring import Groups, Labels, Scorer
 
@@ -17,51 +18,48 @@ _MIN_SECONDS = 1.0
 """Less speech than this is too little to make a speaker."""
 
 
-class Clustering:
-    def __init__(self, windows: Sequence[Pieces], fewest: int, most: int | None) -> None:
-        self._scorer, self._count = Scorer(windows), sum(len(each.times) for each in windows)
-        self._fewest, self._most = fewest, most or _CARRIED
-        self._labels: Labels = np.zeros(0, np.intp)
-
-    def step(self) -> Labels | None:
-        """Take in one more block. After the last, return each piece's speaker."""
-        added = np.arange(min(_BLOCK, self._count - len(self._labels)))
-        labels = np.append(self._labels, self._labels.max(initial=-1) + 1 + added)
-        last = len(labels) == self._count
-        groups = self._scorer.groups(labels)
-        scores, alive = self._scorer.scores(groups), np.ones(len(groups.weights), bool)
+def cluster(windows: Sequence[Pieces], fewest: int, most: int | None) -> Steps[Labels]:
+    """Each piece's speaker."""
+    scorer, count = Scorer(windows), sum(len(each.times) for each in windows)
+    labels: Labels = np.zeros(0, np.intp)
+    while len(labels) < count:
+        yield
+        added = np.arange(min(_BLOCK, count - len(labels)))
+        labels = np.append(labels, labels.max(initial=-1) + 1 + added)
+        last, groups = len(labels) == count, scorer.groups(labels)
+        scores, alive = scorer.scores(groups), np.ones(len(groups.weights), bool)
         np.fill_diagonal(scores, -np.inf)
-        while alive.sum() > (self._fewest if last else _CARRIED):
-            if not (pair := self._next_pair(scores, groups, alive) if last else _best(scores)):
+        while alive.sum() > (fewest if last else _CARRIED):
+            pair = _next_pair(scores, groups, alive, fewest, most) if last else _best(scores)
+            if not pair:
                 break
             kept, gone = pair
             groups.absorb(kept, gone)
             labels[labels == gone], alive[gone] = kept, False
-            row = np.where(alive, self._scorer.scores(groups, slice(kept, kept + 1))[0], -np.inf)
+            row = np.where(alive, scorer.scores(groups, slice(kept, kept + 1))[0], -np.inf)
             scores[kept] = scores[:, kept] = row
             scores[gone] = scores[:, gone] = scores[kept, kept] = -np.inf
-        self._labels = np.unique(labels, return_inverse=True)[1]
-        if not last:
-            return None
-        # Early merges rested on little speech, so each piece chooses again among the speakers.
-        chosen = self._scorer.likeliest_groups(self._labels)
-        return chosen if len(np.unique(chosen)) == alive.sum() else self._labels
+        labels = np.unique(labels, return_inverse=True)[1]
+    # Early merges rested on little speech, so each piece chooses again among the speakers.
+    chosen = scorer.likeliest_groups(labels)
+    return chosen if len(np.unique(chosen)) == alive.sum() else labels
 
-    def _next_pair(
-        self, scores: np.ndarray, groups: Groups, alive: np.ndarray
-    ) -> tuple[int, int] | None:
-        """The two groups to merge, or None if those that are left are the speakers."""
-        large = alive & (groups.seconds >= _MIN_SECONDS)
-        if large.sum() <= self._fewest:
-            scores = np.where(np.outer(large, large), -np.inf, scores)
-        if scores.max() > 0:
-            return _best(scores)
-        if (small := alive & ~large).any():
-            return _best(np.where(small[:, None], scores, -np.inf))
-        if alive.sum() > self._most:
-            # As in Ward's method, merging costs more the more speech it puts in the wrong place.
-            return _best(scores / (1 / groups.weights[:, None] + 1 / groups.weights))
-        return None
+
+def _next_pair(
+    scores: np.ndarray, groups: Groups, alive: np.ndarray, fewest: int, most: int | None
+) -> tuple[int, int] | None:
+    """The two groups to merge, or None if those that are left are the speakers."""
+    large = alive & (groups.seconds >= _MIN_SECONDS)
+    if large.sum() <= fewest:
+        scores = np.where(np.outer(large, large), -np.inf, scores)
+    if scores.max() > 0:
+        return _best(scores)
+    if (small := alive & ~large).any():
+        return _best(np.where(small[:, None], scores, -np.inf))
+    if alive.sum() > (most or _CARRIED):
+        # As in Ward's method, merging costs more the more speech it puts in the wrong place.
+        return _best(scores / (1 / groups.weights[:, None] + 1 / groups.weights))
+    return None
 
 
 def match(

@@ -11,11 +11,12 @@ from speechgate.audio.recording import in_worker
 from speechgate.audio.vad import FRAME
 from speechgate.audio.windows import Window, amplified
 from speechgate.core.errors import InvalidRequestError, quoted
+from speechgate.core.scheduling.host import Steps
 
 _MAX_SECONDS = 30
 
 
-def read_reference(name: str, url: str) -> Window:
+def read_reference(name: str, url: str) -> Steps[Window]:
     """The audio in a base64 data URL, as one window."""
     try:
         # The media type is not needed, and a bare base64 string has none.
@@ -27,6 +28,7 @@ def read_reference(name: str, url: str) -> Window:
         for block in in_worker(decode_mono, io.BytesIO(data)):
             if len(samples := np.append(samples, block)) > _MAX_SECONDS * SPEECH_RATE:
                 raise AudioError(f"is longer than {_MAX_SECONDS} seconds. Send 2 to 10.")
+            yield
     except AudioError as error:
         raise bad_reference(name, str(error)) from error
     samples = np.pad(samples, (0, FRAME - len(samples) % FRAME))

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import httpx
 from huggingface_hub import constants
@@ -23,11 +22,11 @@ _SHA256 = "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7"
 _TIKTOKEN_CACHE_NAME = "9b5ad71b2ce5302211f9c61530b329a4922fc6a4"
 """The name that tiktoken gives the table in its cache."""
 _SPECIAL = {
-    "<|endoftext|>": 100257,
-    "<|fim_prefix|>": 100258,
-    "<|fim_middle|>": 100259,
-    "<|fim_suffix|>": 100260,
-    "<|endofprompt|>": 100276,
+    100257: b"<|endoftext|>",
+    100258: b"<|fim_prefix|>",
+    100259: b"<|fim_middle|>",
+    100260: b"<|fim_suffix|>",
+    100276: b"<|endofprompt|>",
 }
 
 
@@ -72,9 +71,7 @@ def fetch_table(again: bool) -> None:
 
 
 @cache
-def _encoding() -> Any:
-    import tiktoken
-
+def _tokens() -> dict[int, bytes]:
     if not (table := _read_table()):
         raise InvalidRequestError(
             "'input' is token ids, and this server lacks the cl100k_base table to read them. Send "
@@ -82,16 +79,14 @@ def _encoding() -> Any:
             "`speechgate pull` while online.",
             param="input",
         )
-    ranks = {base64.b64decode(token): int(id) for token, id in map(bytes.split, table.splitlines())}
-    # tiktoken.get_encoding would download the table, which a request must never cause.
-    return tiktoken.Encoding("ids", pat_str=".", mergeable_ranks=ranks, special_tokens=_SPECIAL)
+    rows = map(bytes.split, table.splitlines())
+    return {int(id): base64.b64decode(token) for token, id in rows} | _SPECIAL
 
 
 def decode(ids: Sequence[int]) -> str:
-    encoding = _encoding()
     try:
-        return str(encoding.decode(ids))
-    except (KeyError, OverflowError):
+        return b"".join(map(_tokens().__getitem__, ids)).decode(errors="replace")
+    except KeyError:
         raise InvalidRequestError(
             "'input' has a token id that cl100k_base does not; send text instead.", param="input"
         ) from None

@@ -18,15 +18,6 @@ from speechgate.routers.retrieval.reply import ROWS, json_reply, usage
 router = APIRouter(tags=["Retrieval"], route_class=JsonRoute)
 
 
-_INPUT_TYPES: dict[str, Literal["", "query", "document"]] = {
-    "query": "query",
-    "search_query": "query",
-    "document": "document",
-    "search_document": "document",
-    "passage": "document",
-}
-
-
 def _parse_inputs(value: Any) -> Any:
     """Normalize `input` to a list of strings or a list of token id lists."""
     kinds = types_in(value) if isinstance(value, list) else None
@@ -58,7 +49,7 @@ class EmbeddingsBody(JsonBody):
 @router.post("/v1/embeddings", responses=ok_response(schemas.Embeddings))
 async def embeddings(body: EmbeddingsBody, gateway: GatewayDep, record: RecordDep) -> Response:
     """Embed one text or several."""
-    input_type = _INPUT_TYPES.get(body.input_type, "")
+    input_type = body.input_type.removeprefix("search_").replace("passage", "document")
     request = EmbedRequest(body.input, input_type, body.dimensions, body.truncate)
     encoded = await gateway.embed(record, body.model, request)
     vectors: Iterable[Any] = encoded.values

@@ -8,14 +8,13 @@ path of its own, because its requests look the same as vLLM's.
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field, NonNegativeInt, PlainValidator, PositiveInt
 
 from speechgate.core.errors import InvalidRequestError, quoted
 from speechgate.core.retrieval.encoder import TokenizerOptions
-from speechgate.core.retrieval.pipeline import RerankRequest, scores
-from speechgate.routers.http.dependencies import GatewayDep, LimitsDep, RecordDep
+from speechgate.core.retrieval.pipeline import RerankRequest
+from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.json_body import JsonBody, JsonRoute
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.retrieval import schemas
@@ -76,7 +75,7 @@ class RerankBody(JsonBody):
 @router.post("/v2/rerank")
 @router.post(_INFINITY_PATH)
 async def rerank(
-    body: RerankBody, http: Request, gateway: GatewayDep, limits: LimitsDep, record: RecordDep
+    body: RerankBody, http: Request, gateway: GatewayDep, record: RecordDep
 ) -> Response:
     """Order documents by their relevance to a query, best first."""
     if not body.query or body.query.isspace():
@@ -85,8 +84,6 @@ async def rerank(
         problem = "is required" if body.texts is None else "and 'texts' are both given; send one"
         raise InvalidRequestError(f"'documents' {problem}.", param="documents")
     tei = body.texts is not None
-    param = "texts" if tei else "documents"
-    limits.check_inputs(body.texts or body.documents or [], param)
     texts = body.texts or body.document_texts
     truncate = body.truncate
     if truncate is None and body.truncation_direction and not body.max_tokens_per_doc:
@@ -96,27 +93,26 @@ async def rerank(
         truncate=truncate,
         max_tokens=body.max_tokens_per_doc,
         keep_end=body.truncation_direction == "left",
-        param=param,
+        param="texts" if tei else "documents",
     )
-    logits = await gateway.rerank(record, body.model, RerankRequest(texts, options, body.top_n))
-    values = logits.values if body.raw_scores or not body.use_activation else scores(logits.values)
-    best = np.argsort(-logits.values, kind="stable").tolist()[: body.top_n or None]
-    results: list[dict[str, Any]] = [
-        {"index": index, "score" if tei else "relevance_score": values[index]} for index in best
-    ]
-    if body.return_documents or body.return_text:
-        bare = http.scope["path"].endswith(_INFINITY_PATH)
-        for result in results:
-            text = texts[result["index"]]
+    request = RerankRequest(texts, options, body.top_n, body.raw_scores or not body.use_activation)
+    ranked = await gateway.rerank(record, body.model, request)
+    score, bare = "score" if tei else "relevance_score", http.scope["path"].endswith(_INFINITY_PATH)
+
+    def row(index: int) -> dict[str, Any]:
+        result, text = {"index": index, score: ranked.values[index]}, texts[index]
+        if body.return_documents or body.return_text:
             result |= {"text": text} if tei else {"document": text if bare else {"text": text}}
+        return result
+
     reply = {
         "id": record.id,
-        "model": logits.model,
+        "model": ranked.model,
         "results": ROWS,
-        "usage": usage(logits),
-        "meta": {"tokens": {"input_tokens": logits.token_count}},
+        "usage": usage(ranked),
+        "meta": {"tokens": {"input_tokens": ranked.token_count}},
     }
-    return json_reply(ROWS if tei else reply, iter(results), logits)
+    return json_reply(ROWS if tei else reply, map(row, ranked.ranking), ranked)
 
 
 def _document_text(index: int, document: dict[str, Any], fields: list[str]) -> str:

@@ -18,16 +18,13 @@ from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.json_body import validated
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.uploads import documented_form, upload
-from speechgate.routers.transcription.form import LineCount, LineLength
+from speechgate.routers.transcription.form import UNSET, LineCount, LineLength
 from speechgate.routers.transcription.formats import subtitle_reply
 from speechgate.routers.transcription.schemas import Seconds, Timed
 from speechgate.text.alignment import Alignment
 from speechgate.text.languages import NAMES
 from speechgate.text.subtitles import Layout, subtitle_files
 from speechgate.text.words import join
-
-_UNSET = ("", "null", "undefined")
-"""What hand-written clients send for a field that they have no value for."""
 
 
 class AlignmentForm(BaseModel):
@@ -66,7 +63,7 @@ router = APIRouter(tags=["Audio"], responses=ok_response(AlignedText, "text/plai
 async def alignment(request: Request, gateway: GatewayDep, record: RecordDep) -> Response:
     """Find when each word of a text is said in an audio or video file."""
     async with upload(request, "file") as (file, parts):
-        fields = {name: part for name, part in parts.items() if part not in _UNSET}
+        fields = {name: part for name, part in parts.items() if part not in UNSET}
         if "text" in parts:
             fields["text"] = await _read_text(parts["text"])
         form = validated(fields, AlignmentForm)

@@ -17,6 +17,8 @@ from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.routers.http.json_body import validated
 from speechgate.text.subtitles import Layout
 
+UNSET = ("", "null", "undefined")
+"""What hand-written clients send for a field that they have no value for."""
 _LIST_FIELDS = {"languages", "keywords", "timestamp_granularities", "include"}
 _LIST_FIELDS |= {"known_speaker_names", "known_speaker_references"}
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
@@ -146,7 +148,9 @@ class TranscriptionForm(BaseModel):
             timed=bool(self.include) or self.word_times or self.diarize or not plain,
         )
 
-    def speaker_options(self) -> SpeakerOptions:
+    def speaker_options(self) -> SpeakerOptions | None:
+        if not self.diarized:
+            return None
         return SpeakerOptions(
             self.speaker,
             fewest=self.num_speakers or self.min_speakers or 1,
@@ -173,7 +177,7 @@ def parse_form(form: FormData) -> TranscriptionForm:
     room = _MAX_CHARACTERS
     for part, value in form.multi_items():
         match = _FIELD_NAME.match(part)
-        if not match or value in ("", "null", "undefined"):
+        if not match or value in UNSET:
             continue
         name, key = match.groups()
         if name not in TranscriptionForm.model_fields:

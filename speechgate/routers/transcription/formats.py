@@ -12,7 +12,8 @@ from fastapi import Response
 
 from speechgate.core.scheduling import host
 from speechgate.core.stt.segments import Segment
-from speechgate.routers.http.replies import languages, logprobs
+from speechgate.core.stt.updates import Transcript
+from speechgate.routers.http.replies import audio_tokens, languages, logprobs
 from speechgate.routers.transcription.form import TranscriptionForm
 from speechgate.text.languages import NAMES
 from speechgate.text.subtitles import Layout, subtitle_files
@@ -23,16 +24,14 @@ T = TypeVar("T")
 _CLIP_SECONDS = 30
 
 
-async def render(
-    segments: Sequence[Segment], seconds: float, form: TranscriptionForm, translated: bool
-) -> Response:
-    format = form.response_format
+async def render(transcript: Transcript, form: TranscriptionForm, translated: bool) -> Response:
+    (segments, seconds, _), format = transcript, form.response_format
     if format == "text":
         text = _labelled_text(segments) if form.diarize else _text(segments) + "\n"
         return Response(text, media_type="text/plain")
     if format in ("srt", "vtt"):
         return subtitle_reply(await _subtitles(segments, seconds, form), format)
-    fields = await json_fields(segments, seconds, form, translated)
+    fields = await _json_fields(transcript, form, translated)
     return await _run(seconds, partial(_json_reply, fields, segments, seconds, format))
 
 
@@ -40,10 +39,28 @@ def subtitle_reply(files: Mapping[str, str], format: str) -> Response:
     return Response(files[format], media_type="text/vtt" if format == "vtt" else "text/plain")
 
 
-async def json_fields(
-    segments: Sequence[Segment], seconds: float, form: TranscriptionForm, translated: bool
+async def last_event(
+    transcript: Transcript, form: TranscriptionForm, translated: bool
 ) -> dict[str, Any]:
-    """The fields that a JSON reply shares with the last event of a stream."""
+    input_tokens = audio_tokens(transcript.seconds)
+    return {
+        "type": "transcript.text.done",
+        "languages": languages(transcript.segments),
+        **await _json_fields(transcript, form, translated),
+        "usage": {
+            "type": "tokens",
+            "input_tokens": input_tokens,
+            "input_token_details": {"audio_tokens": input_tokens, "text_tokens": 0},
+            "output_tokens": transcript.token_count,
+            "total_tokens": input_tokens + transcript.token_count,
+        },
+    }
+
+
+async def _json_fields(
+    transcript: Transcript, form: TranscriptionForm, translated: bool
+) -> dict[str, Any]:
+    segments, seconds, _ = transcript
     fields = await _run(seconds, partial(_fields, segments, seconds, form, translated))
     if "subtitles" in form.include:
         fields["subtitles"] = await _subtitles(segments, seconds, form)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ from speechgate.app.transcribe.recordings import Search
 class Copier:
     """Its transcript of a file is the file's content."""
 
-    jobs, running = 1, nullcontext
+    jobs = 1
 
     async def events(self, file):
         yield {"type": "transcript.text.done", "text": file.read().decode()}

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from speechgate.core.speakers.clustering import Clustering, match
+from speechgate.core.speakers import clustering
+from speechgate.core.speakers.clustering import match
 from speechgate.core.speakers.encoder import Pieces
+from tests.support.helpers import finished
 
 VOICES = np.random.default_rng(0).standard_normal((8, 128))
 
@@ -27,10 +29,7 @@ def turns(people, count):
 
 
 def cluster(windows, fewest=1, most=None):
-    clustering = Clustering(windows, fewest, most)
-    while (labels := clustering.step()) is None:
-        pass
-    return labels
+    return finished(clustering.cluster(windows, fewest, most))
 
 
 def same_groups(labels, speakers):

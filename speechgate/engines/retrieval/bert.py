@@ -1,5 +1,6 @@
 """BERT, RoBERTa and XLM-RoBERTa embedders and cross-encoders on CTranslate2."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,7 @@ class _Bert(TokenizingEncoder):
         self._single_token_type = (
             config.get("type_vocab_size", 2) == 1 or config["model_type"] != "bert"
         )
+        _prefer_avx512()
         options = device.ctranslate2_options(files.precision)
         self._encoder = ctranslate2.Encoder(str(files.converted), **options)
         super().__init__(load_tokenizer(files.source, positions), device)
@@ -78,6 +80,13 @@ class CrossEncoder(_Bert):
     def _rows(self, batch: Sequence[Window]) -> Floats:
         pooled = _to_numpy(self._forward(batch).pooler_output)
         return np.asarray(pooled @ self._weight.T + self._bias, np.float32)
+
+
+def _prefer_avx512() -> None:
+    """CTranslate2 stops at AVX2 for softmax and GELU unless it is told, before its first run."""
+    found = np.show_config(mode="dicts")["SIMD Extensions"].get("found", ())
+    if {"X86_V4", "AVX512_SKX"} & {*found}:
+        os.environ.setdefault("CT2_FORCE_CPU_ISA", "AVX512")
 
 
 def _to_numpy(view: Any) -> Floats:

@@ -10,8 +10,7 @@ from av.audio.plane import AudioPlane
 from av.container import InputContainer
 from av.format import Flags
 
-from speechgate.audio import SPEECH_RATE, Floats, channels, headers
-from speechgate.audio import AudioError as AudioError
+from speechgate.audio import SPEECH_RATE, AudioError, Floats, channels, headers
 from speechgate.audio.demux import MAX_GAP_SECONDS, open_part, packets, parts_of
 from speechgate.audio.parts import Part
 from speechgate.audio.surround import SurroundMix, centre_of

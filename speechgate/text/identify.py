@@ -1,11 +1,10 @@
 """Tells which language a text is written in."""
 
-import copy
 import io
 import lzma
 from collections.abc import Collection
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -55,24 +54,3 @@ def identify(text: str, candidates: Collection[str]) -> dict[str, float]:
     kept = {code: found.get(code, 0.0) + 1e-30 for code in candidates}
     total = sum(kept.values())
     return {code: probability / total for code, probability in kept.items()}
-
-
-def identify_among(text: str, languages: tuple[str, ...]) -> dict[str, float]:
-    """`identify` for a set that never changes, such as a model's, so that only those are scored."""
-    if len(languages) == 1 or not (narrowed := _narrowed(languages)):
-        return identify(text, languages)
-    codes, found = _codes(), dict.fromkeys(languages, 1e-30)
-    for label, probability in narrowed.rank(text[:_MAX_CHARACTERS]):
-        found[cast(str, codes[label])] += probability
-    return found
-
-
-@cache
-def _narrowed(languages: tuple[str, ...]) -> Any:
-    """The identifier for just these languages, or None if it has none of them."""
-    if not (labels := [label for label, code in _codes().items() if code in languages]):
-        return None
-    narrowed = copy.copy(_identifier())
-    narrowed.set_languages(labels)
-    narrowed.nb_ptc = np.ascontiguousarray(narrowed.nb_ptc, np.float32)  # it is stored in float16
-    return narrowed

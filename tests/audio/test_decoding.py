@@ -14,8 +14,8 @@ import pytest
 import soundfile
 
 from benchmarks.harness.audio import encode, manifest, samples_of, silence, wav
-from speechgate.audio import channels
-from speechgate.audio.decode import AudioError, decode
+from speechgate.audio import AudioError, channels
+from speechgate.audio.decode import decode
 from speechgate.audio.recording import in_worker
 from tests.audio.files import read_whole, tone_file
 

@@ -12,7 +12,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import NamedTuple
 
-from speechgate.audio.decode import AudioError
+from speechgate.audio import AudioError
 from speechgate.audio.recording import check_length
 from speechgate.audio.windows import Window, amplified
 from speechgate.core.concurrency import cancel_all

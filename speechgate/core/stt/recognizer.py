@@ -10,7 +10,7 @@ from speechgate.audio.windows import Window
 from speechgate.core.engine import Model
 from speechgate.core.errors import WrongAnswerError
 from speechgate.core.stt import known_clip
-from speechgate.text.identify import identify_among
+from speechgate.text.identify import identify
 from speechgate.text.words import Word, join
 
 LOOP_RATIO = 2.4
@@ -84,7 +84,7 @@ class Hypothesis:
         """The hypothesis of one or more words, in the one of `languages` that they read as."""
         text, logprobs = join(words), [token.logprob for word in words for token in word.tokens]
         confidence = Confidence(sum(logprobs) / len(logprobs), 0.0, compression_ratio(text))
-        found = identify_among(text, tuple(languages))
+        found = identify(text, languages)
         language = max(found, key=found.__getitem__)
         times = window.start, window.end
         return cls(text, language, *times, words, confidence, found, len(logprobs), model)

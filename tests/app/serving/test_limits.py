@@ -15,7 +15,7 @@ import pytest
 
 from benchmarks.harness.audio import encode, silence
 from benchmarks.harness.server import wait_for
-from speechgate.audio.decode import AudioError
+from speechgate.audio import AudioError
 from speechgate.audio.reader import WindowReader
 from speechgate.audio.recording import Recording
 from tests.support.helpers import error_of

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from speechgate.audio import Floats
-from speechgate.audio.decode import AudioError
+from speechgate.audio import AudioError, Floats
 from speechgate.core.errors import StartupError
 from speechgate.core.speech_tokens.voice import read_voice
 from speechgate.engines.family import Load, ModelSettings

@@ -29,7 +29,7 @@ from speechgate.engines.stt.parakeet.vocabulary import (
     timed_words,
     with_skipped_signs,
 )
-from speechgate.text.identify import identify_among
+from speechgate.text.identify import identify
 from speechgate.text.languages import language_code
 
 _MAX_GPU_BATCH, _GPU_BYTES_EACH = 128, 150e6
@@ -95,7 +95,7 @@ class Parakeet(Recognizer):
             self._batch, lambda size: self.run([self.start(clip) for _ in range(size)])
         )
         self.batch_size = self._batch * self.lanes
-        identify_among("", tuple(self.languages))
+        identify("", self.languages)
 
     def start(self, clip: Clip) -> ParakeetJob:
         samples, hop = clip.window.samples, round(HOP * (_ROUGH_TEMPO if clip.options.rough else 1))

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from speechgate.audio import SPEECH_RATE, Floats, channels
-from speechgate.audio.decode import AudioError, decode
+from speechgate.audio import SPEECH_RATE, AudioError, Floats, channels
+from speechgate.audio.decode import decode
 from speechgate.audio.level import normalized_loudness
 from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Synthesizer

@@ -2,14 +2,18 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import httpx
+from httpx_sse import EventSource
 
 from speechgate.app.bench.load import Outcome, ReplyError, check, run_load, summarize
 from speechgate.app.bench.samples import Sample, word_errors
+
+_EVENTS = {"content-type": "text/event-stream"}
 
 
 @dataclass(frozen=True)
@@ -48,26 +52,13 @@ class TranscriptionClient:
         return summarize(outcomes, wall, clients) | {"wer": errors / words if words else None}
 
 
-def _lines(reply: httpx.Response) -> Iterator[str]:
-    """`iter_lines` would also split at the Unicode line breaks that JSON strings may contain."""
-    rest = ""
-    for text in reply.iter_text():
-        *lines, rest = (rest + text).replace("\r", "\n").split("\n")
-        yield from lines
-    yield rest
-
-
 def _read_events(reply: httpx.Response, started: float) -> tuple[str, float | None]:
-    """Return the streamed transcript and the seconds until its first text arrived.
-
-    Servers differ in their events, so each `data:` line is read as it comes. httpx-sse would drop
-    an event that no blank line follows.
-    """
+    """Return the streamed transcript and the seconds until its first text arrived."""
     text, first = "", None
-    for line in _lines(reply):
-        if not line.startswith("data:") or (data := line[5:].strip()) == "[DONE]":
-            continue
-        event = json.loads(data)
+    # Not every server ends its last event with a blank line.
+    ended = httpx.Response(200, headers=_EVENTS, content=chain(reply.iter_bytes(), [b"\n\n"]))
+    for message in EventSource(ended).iter_sse():
+        event = {} if message.data in ("", "[DONE]") else message.json()
         if event.get("error"):
             raise ReplyError(f"In the stream: {str(event['error'])[:200]}")
         if event.get("type") == "transcript.text.done":

@@ -1,6 +1,7 @@
 """Adds limits to uvicorn's HTTP parser, which would hold any amount of headers before a key check.
 
-A WebSocket's handshake passes through the same parser.
+uvicorn has such a limit only for h11, which is slower and answers with a bare 400. A WebSocket's
+handshake passes through the same parser.
 """
 
 import logging
@@ -22,36 +23,29 @@ _LINGER_SECONDS = 5
 
 
 class LimitedHttp(HttpToolsProtocol):
-    _head_bytes = 0
-    """The size of the current request's URL and of its complete headers."""
     _unfinished_bytes = 0
     """Bytes since the parser last gave us a head or some body. It buffers a header until it ends.
     """
-    _over_limit = _refused = False
+    _refused = False
 
     def data_received(self, data: bytes) -> None:
         if self._refused:
             return
         self._unfinished_bytes += len(data)
         super().data_received(data)
-        if self._unfinished_bytes > MAX_HEADER_BYTES and not self._refused:
+        if self._is_too_large(self._unfinished_bytes):
             self._refuse()
         elif self._discarding():
             # Nothing else slows a refused body down, and one in tiny chunks is costly to parse.
             self.flow.pause_reading()
             self.loop.call_soon(self._resume)
 
-    def on_url(self, url: bytes) -> None:
-        self._count(len(url))
-        super().on_url(url)
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._count(len(name) + len(value) + len(b": \r\n"))
-        super().on_header(name, value)
-
     def on_headers_complete(self) -> None:
         self._unfinished_bytes = 0
-        self._stop_if(len(self.pipeline) >= MAX_PIPELINED)
+        size = len(self.url) + sum(len(b"%b: %b\r\n" % header) for header in self.headers)
+        if self._is_too_large(size) or len(self.pipeline) >= MAX_PIPELINED:
+            self._refuse()
+            raise ValueError("over a limit")  # the only way to stop the parser within a read
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -59,24 +53,16 @@ class LimitedHttp(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head_bytes = self._unfinished_bytes = 0
+        self._unfinished_bytes = 0
         super().on_message_complete()
 
     def send_400_response(self, msg: str) -> None:
         """uvicorn calls this when the parser fails, which includes a callback that raises."""
-        if self._over_limit:
-            self._refuse()
-        else:
+        if not self._refused:
             super().send_400_response(msg)
 
-    def _count(self, size: int) -> None:
-        self._head_bytes += size
-        self._stop_if(self._head_bytes > MAX_HEADER_BYTES or len(self.headers) >= MAX_HEADERS)
-
-    def _stop_if(self, over_limit: bool) -> None:
-        if over_limit:
-            self._over_limit = True
-            raise ValueError("over a limit")  # the only way to stop the parser within a read
+    def _is_too_large(self, size: int) -> bool:
+        return size > MAX_HEADER_BYTES or len(self.headers or ()) > MAX_HEADERS
 
     def _discarding(self) -> bool:
         if self.transport.is_closing() or self.transport.get_protocol() is not self:
@@ -88,9 +74,9 @@ class LimitedHttp(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _refuse(self) -> None:
-        self._refused = True
-        if self.transport.is_closing():
+        if self._refused or self.transport.is_closing():
             return
+        self._refused = True
         if self.cycle and not self.cycle.response_complete:
             # A reply now would be taken for the answer to an earlier request.
             self.cycle.disconnected = True

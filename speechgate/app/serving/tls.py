@@ -14,11 +14,6 @@ _MISMATCHES = {"KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIG
 """OpenSSL's reasons for refusing the key of another certificate."""
 
 
-class TlsFiles(NamedTuple):
-    cert: Path
-    key: Path
-
-
 class Certificate(NamedTuple):
     """A pair that has been read, so that later changes to its files do not affect it."""
 
@@ -28,29 +23,6 @@ class Certificate(NamedTuple):
 
 
 def load_certificate(settings: Settings, for_grpc: bool) -> Certificate | None:
-    if not (files := tls_files(settings)):
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(*files)
-    return Certificate(context, _for_grpc(files) if for_grpc else None)
-
-
-def _for_grpc(files: TlsFiles) -> Any:
-    """gRPC takes fewer kinds of key than OpenSSL, and tells which only when it opens a port."""
-    grpc = import_extra("grpc", "grpc", because="--grpc-port")
-    pairs = [(read_text(files.key).encode(), read_text(files.cert).encode())]
-    with ThreadPoolExecutor(1) as pool:
-        probe = grpc.server(pool)
-        try:
-            probe.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials(pairs))
-        except RuntimeError:
-            raise StartupError(f"gRPC cannot use {files.key}. Use an RSA or ECDSA key.") from None
-        probe.start()  # a server closes its port only if it has started
-        probe.stop(None).wait()
-    return grpc.ssl_server_certificate_configuration(pairs)
-
-
-def tls_files(settings: Settings) -> TlsFiles | None:
     """Return the pair once OpenSSL has accepted it, or None if TLS is off."""
     if not (settings.tls_cert or settings.tls_key):
         return None
@@ -66,14 +38,30 @@ def tls_files(settings: Settings) -> TlsFiles | None:
             f"--tls-key {key} is encrypted. Decrypt it with `openssl pkey -in FILE -out NEW`."
         )
 
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, refuse_password)
+        context.load_cert_chain(cert, key, refuse_password)
     except ssl.SSLError as error:
         if error.reason in _MISMATCHES:
             raise StartupError(f"--tls-key {key} does not match the certificate {cert}.") from None
         reason = error.reason or "one of them is damaged"
         raise StartupError(f"Cannot use {cert} and {key} for TLS: {reason}") from None
-    return TlsFiles(cert, key)
+    return Certificate(context, _for_grpc(cert, key) if for_grpc else None)
+
+
+def _for_grpc(cert: Path, key: Path) -> Any:
+    """gRPC takes fewer kinds of key than OpenSSL, and tells which only when it opens a port."""
+    grpc = import_extra("grpc", "grpc", because="--grpc-port")
+    pairs = [(read_text(key).encode(), read_text(cert).encode())]
+    with ThreadPoolExecutor(1) as pool:
+        probe = grpc.server(pool)
+        try:
+            probe.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials(pairs))
+        except RuntimeError:
+            raise StartupError(f"gRPC cannot use {key}. Use an RSA or ECDSA key.") from None
+        probe.start()  # a server closes its port only if it has started
+        probe.stop(None).wait()
+    return grpc.ssl_server_certificate_configuration(pairs)
 
 
 def _require_pem(flag: str, path: Path, label: str) -> None:

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,10 +83,11 @@ class AudioStream(ABC):
         """The bytes of one audio file, as they are made."""
         return self._encoded(None)
 
-    async def save(self, file: IO[bytes]) -> None:
+    async def save(self, file: IO[bytes], on_growth: Callable[[], None] = lambda: None) -> None:
         """Write the whole audio file, with true sizes in its header."""
         async with aclosing(self._encoded(file)) as chunks:
-            await anext(chunks, None)
+            async for _ in chunks:
+                on_growth()
 
     async def _encoded(self, file: IO[bytes] | None) -> AsyncGenerator[bytes]:
         record, output = self._record, self._output
@@ -108,6 +109,7 @@ class AudioStream(ABC):
                 self._codec_delay = encoder.delay
                 if data:
                     record.mark_output()
+                if data or file:
                     yield data
 
     async def _scheduled(self, live: bool) -> AsyncGenerator[AudioChunk]:

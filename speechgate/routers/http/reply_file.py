@@ -1,13 +1,10 @@
 """A temporary file for a whole audio reply, which counts against `max_spool_bytes` as it grows."""
 
-import asyncio
-import io
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from speechgate.core.concurrency import race
 from speechgate.core.requests.spool import spool_error
 from speechgate.core.tts.audio_stream import AudioStream
 
@@ -19,18 +16,17 @@ class ReplyFile(tempfile.SpooledTemporaryFile[bytes]):
         """`reserve` is called with the file's size, and raises if there is no room for it."""
         super().__init__(_MAX_IN_MEMORY)
         self.size, self._reserve = 0, reserve
-        self._loop, self._written = asyncio.get_running_loop(), asyncio.Event()
         self._failure: OSError | None = None
 
     async def fill(self, job: AudioStream) -> None:
         """Write the job's audio, and rewind."""
         try:
-            await race(job.save(cast(IO[bytes], self)), self._watch())
+            await job.save(cast(IO[bytes], self), self._account)
         except Exception:
             if not self._failure:
                 raise
         self._account()
-        self.seek(0, io.SEEK_SET)
+        self.seek(0)
 
     def write(self, data: Any) -> int:
         """This runs on the encoder's thread, inside FFmpeg, so `_account` raises its errors."""
@@ -40,17 +36,11 @@ class ReplyFile(tempfile.SpooledTemporaryFile[bytes]):
             self.size = max(self.size, self.tell())
         except OSError as error:
             self._failure = error
-        self._loop.call_soon_threadsafe(self._written.set)
         return len(data)
 
     def close(self) -> None:
         with suppress(OSError):  # on a full disk, closing tries the failed write again
             super().close()
-
-    async def _watch(self) -> None:
-        while await self._written.wait():
-            self._written.clear()
-            self._account()
 
     def _account(self) -> None:
         if self._failure:

@@ -1,7 +1,7 @@
 """Reads forms, and describes them for the OpenAPI document."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, BinaryIO
 from urllib.parse import parse_qsl
@@ -24,29 +24,27 @@ _MAX_LIST_ITEMS = 10_000
 
 
 class _Parser(MultiPartParser):
-    """Starlette's parser, which also reports how many bytes of text fields it holds in memory."""
+    """Starlette's parser, which also counts the text fields that it holds in memory."""
 
-    def __init__(self, request: Request, stream: Any, on_text: Callable[[int], None]) -> None:
-        super().__init__(
-            request.headers,
-            stream,
-            max_files=_MAX_FILES,
-            max_fields=_MAX_FIELDS,
-            max_part_size=_MAX_FIELD_BYTES,
-        )
-        self._on_text, self._text_bytes = on_text, 0
+    def __init__(self, request: Request, stream: AsyncGenerator[bytes]) -> None:
+        super().__init__(request.headers, stream, max_files=_MAX_FILES, max_fields=_MAX_FIELDS)
+        self.max_part_size, self._memory = _MAX_FIELD_BYTES, request.scope["memory"]
+        self._max_text = request.app.state.admission.limits.max_json_bytes
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        try:
+            super().on_part_data(data, start, end)
+        except MultiPartException:  # Starlette's message does not name the field
+            name = self._current_part.field_name[:100]
+            message = f"The field {quoted(name)} is over the limit of {_MAX_FIELD_BYTES:,} bytes."
+            raise InvalidRequestError(message, param=name) from None
         if self._current_part.file is None:
-            if len(self._current_part.data) + end - start > _MAX_FIELD_BYTES:
-                name = self._current_part.field_name[:100]
-                raise InvalidRequestError(
-                    f"The field {quoted(name)} is over the limit of {_MAX_FIELD_BYTES:,} bytes.",
-                    param=name,
+            if (size := self._memory.size + end - start) > self._max_text:
+                raise TooLargeError(
+                    f"The form's text fields are over the limit of {self._max_text:,} bytes. "
+                    "Send less, or raise max_json_bytes."
                 )
-            self._text_bytes += end - start
-            self._on_text(self._text_bytes)
-        super().on_part_data(data, start, end)
+            self._memory.resize(size)
 
 
 def is_multipart(headers: Mapping[str, str]) -> bool:
@@ -62,7 +60,8 @@ async def read_form(request: Request) -> AsyncIterator[FormData]:
     """Parse a form. Its temporary files are deleted when the block ends."""
     try:
         if is_multipart(request.headers):
-            form = await _read_multipart(request)
+            async with aclosing(request.stream()) as stream:
+                form = await _Parser(request, stream).parse()
         elif _media_type(request.headers) == "application/x-www-form-urlencoded":
             form = await _read_urlencoded(request)
         else:
@@ -70,6 +69,8 @@ async def read_form(request: Request) -> AsyncIterator[FormData]:
     except MultiPartException as error:
         reason = error.message.rstrip(".")
         raise InvalidRequestError(f"The body cannot be read: {reason}.") from None
+    except OSError as error:
+        raise spool_error(error) from None
     try:
         _refuse_repeated_files(form)
         yield form
@@ -77,25 +78,8 @@ async def read_form(request: Request) -> AsyncIterator[FormData]:
         await form.close()
 
 
-async def _read_multipart(request: Request) -> FormData:
-    limit = request.app.state.admission.limits.max_json_bytes
-
-    def hold_text(size: int) -> None:
-        if size > limit:
-            raise TooLargeError(
-                f"The form's text fields are over the limit of {limit:,} bytes. "
-                "Send less, or raise max_json_bytes."
-            )
-        request.scope["memory"].resize(size)
-
-    try:
-        async with aclosing(request.stream()) as stream:
-            return await _Parser(request, stream, hold_text).parse()
-    except OSError as error:
-        raise spool_error(error) from None
-
-
 async def _read_urlencoded(request: Request) -> FormData:
+    """Starlette would unquote megabytes on the event loop."""
     fields = (await read_body(request)).split(b"&", _MAX_FIELDS)
     if len(fields) > _MAX_FIELDS:
         raise MultiPartException(f"it has over {_MAX_FIELDS:,} fields")

@@ -12,7 +12,7 @@ from benchmarks.harness.outside import free_port
 from benchmarks.harness.server import only, serve
 from speechgate.app.config.settings import Settings
 from speechgate.app.probe import is_healthy
-from speechgate.app.serving.tls import tls_files
+from speechgate.app.serving.tls import load_certificate
 from speechgate.core.errors import StartupError
 from tests.support.helpers import error_of
 from tests.support.tls import certificate
@@ -87,7 +87,7 @@ def test_an_idle_connection_does_not_spoil_the_shutdown(secure, trust):
 
 def test_one_file_may_hold_both(files):
     both = files / "both.pem"
-    assert tls_files(Settings(tls_cert=str(both), tls_key=str(both))) == (both, both)
+    assert load_certificate(Settings(tls_cert=str(both), tls_key=str(both)), for_grpc=False)
 
 
 @pytest.mark.parametrize(
@@ -109,4 +109,4 @@ def test_one_file_may_hold_both(files):
 def test_a_bad_pair_stops_start_up_with_its_cause(files, cert, key, cause):
     settings = Settings(tls_cert=cert and str(files / cert), tls_key=key and str(files / key))
     with pytest.raises(StartupError, match=cause):
-        tls_files(settings)
+        load_certificate(settings, for_grpc=False)

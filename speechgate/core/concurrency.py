@@ -14,7 +14,7 @@ async def race(*work: Awaitable[Any]) -> None:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         next(task for task in tasks if task.done()).result()
     finally:
-        await _stop(tasks)
+        await stop_all(tasks)
 
 
 async def merged(*streams: AsyncGenerator[T]) -> AsyncGenerator[T]:
@@ -29,7 +29,7 @@ async def merged(*streams: AsyncGenerator[T]) -> AsyncGenerator[T]:
                     yield task.result()
                     pending[asyncio.ensure_future(anext(stream))] = stream
     finally:
-        await _stop(pending)
+        await stop_all(pending)
         for stream in streams:
             await stream.aclose()
 
@@ -41,7 +41,7 @@ def cancel_all(futures: Iterable[asyncio.Future[Any]]) -> None:
             future.exception()  # retrieve the error, or asyncio logs it as never retrieved
 
 
-async def _stop(tasks: Iterable[asyncio.Future[Any]]) -> None:
+async def stop_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,6 +1,7 @@
 """The one entry point through which every protocol runs a model."""
 
 import io
+import time
 from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from typing import Any, BinaryIO
@@ -27,7 +28,7 @@ from speechgate.core.stt.live import LiveTranscription
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.stt.segments import expected_languages, validated_options
 from speechgate.core.stt.transcription import Transcription
-from speechgate.core.stt.turn_model import Judge, judge
+from speechgate.core.stt.turns import Judge
 from speechgate.core.stt.updates import Update, updates_of
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.core.tts.speech import Speech, SpeechRequest
@@ -122,8 +123,11 @@ class Gateway:
 
     async def _judge(self, samples: Floats, record: Record) -> float:
         """A session outlives a reload, so the model is looked up each time, and may have gone."""
-        models = self.catalog.models(ModelTask.TURNS)
-        return await judge(models[0], samples, record) if models else 1.0
+        if not (models := self.catalog.models(ModelTask.TURNS)):
+            return 1.0
+        (model := models[0]).label(record)
+        # The work is live, because the speaker may already be waiting for an answer.
+        return float(await model.scheduler.submit(model.engine, samples, record, time.monotonic()))
 
     def speak(self, record: Record, model: str | None, request: SpeechRequest) -> Speech:
         """Unless `model` names a model outright, the voice may come from any of the key's."""

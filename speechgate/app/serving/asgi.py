@@ -21,6 +21,7 @@ from speechgate.app.config.settings import Settings
 from speechgate.app.memory import collect_periodically
 from speechgate.app.serving.core import Core
 from speechgate.app.serving.middleware import ModelRoute, RequestMiddleware
+from speechgate.core.conversation.conversation import OPERATION as REALTIME
 from speechgate.core.conversation.response import OPERATION as REALTIME_RESPONSE
 from speechgate.core.errors import StartupError
 from speechgate.routers import console
@@ -31,7 +32,6 @@ from speechgate.routers.operations import models, reload
 from speechgate.routers.operations import routes as operations
 from speechgate.routers.realtime import client_secrets
 from speechgate.routers.realtime import routes as realtime
-from speechgate.routers.realtime.config import OPERATION as REALTIME
 from speechgate.routers.retrieval import embeddings, rerank
 from speechgate.routers.speech import routes as speech
 from speechgate.routers.speech import tokens as speech_tokens

@@ -30,9 +30,7 @@ async def _grpc(
     settings: Settings, core: Core, port: int, reloader: Reloader
 ) -> AsyncIterator[None]:
     triton = import_extra("speechgate.routers.triton.service", "grpc", because="--grpc-port")
-    server = triton.Service(
-        core.gateway, core.admission, core.health, settings.open_listings
-    ).create_server()
+    server = triton.Service(core.gateway, core.admission, settings.open_listings).create_server()
     core.monitor.watch(triton.OPERATION)
     # Bind the port here first, because gRPC does not say why a bind fails.
     with listen(settings.host, port, "--grpc-port") as probe:

@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 
-from speechgate.core.chat.server import ChatServer, Json
+from speechgate.core.chat.server import Api, ChatServer, Json
 from speechgate.core.concurrency import cancel_all
 from speechgate.core.errors import GatewayError, ModelNotFoundError
 from speechgate.core.models import ModelTask, NamedModel, find
@@ -73,11 +73,21 @@ class ChatModels:
         # A name such as gpt-4o stands for the default only if no server has a model of that name.
         if name and not any(model.is_named(name) for model in self.known()):
             await self._update_lists()
-        has_default = self.upstreams and self.upstreams[0].models
+        if self.upstreams[0].models:  # the default is known
+            with suppress(ModelNotFoundError):
+                return find(self.known(), name, ModelTask.CHAT)
+        models = await self.all()
         try:
-            return find(self.known() if has_default else [], name, ModelTask.CHAT)
+            return find(models, name, ModelTask.CHAT)
         except ModelNotFoundError:
-            return await self._refresh_and_find(name)
+            for failure in (each.failure for each in self.upstreams if each.failure):
+                raise type(failure)(str(failure), retry_after=failure.retry_after) from None
+            if not models:
+                raise ModelNotFoundError(
+                    "The LLM server lists no model. Load one, or name it in a [[chat]] table.",
+                    param="model",
+                ) from None
+            raise
 
     async def _update_lists(self) -> None:
         """Wait for the servers that were never asked. The others are asked in the background, so
@@ -95,20 +105,6 @@ class ChatModels:
     def known(self) -> list[NamedModel[ChatServer]]:
         return [model for each in self.upstreams for model in each.models]
 
-    async def _refresh_and_find(self, name: str | None) -> NamedModel[ChatServer]:
-        models = await self.all()
-        try:
-            return find(models, name, ModelTask.CHAT)
-        except ModelNotFoundError:
-            for failure in (each.failure for each in self.upstreams if each.failure):
-                raise type(failure)(str(failure), retry_after=failure.retry_after) from None
-            if not models:
-                raise ModelNotFoundError(
-                    "The LLM server lists no model. Load one, or name it in a [[chat]] table.",
-                    param="model",
-                ) from None
-            raise
-
 
 class ChatCall:
     """One request to an LLM. The body is OpenAI's, and is passed on as it is."""
@@ -116,43 +112,28 @@ class ChatCall:
     def __init__(self, model: NamedModel[ChatServer], record: Record) -> None:
         self._model, self._record = model, record
 
-    async def whole(self, body: Json) -> Json:
-        return await self._whole(self._model.engine.complete, body)
-
-    def chunks(self, body: Json) -> AsyncGenerator[Json]:
-        """Stream the answer. The last chunk has the token usage, if the server reports it."""
-        options = (body.get("stream_options") or {}) | {"include_usage": True}
-        body = body | {"stream_options": options}
-        return self._stream(self._model.engine.stream, body, _read_chunk)
-
-    async def response(self, body: Json) -> Json:
-        """Like `whole`, for the Responses API."""
-        return await self._whole(self._model.engine.respond, body)
-
-    def response_events(self, body: Json) -> AsyncGenerator[Json]:
-        return self._stream(self._model.engine.stream_response, body, _read_event)
-
-    async def _whole(self, send: Callable[[Json], Awaitable[Json]], body: Json) -> Json:
+    async def whole(self, body: Json, api: Api = "chat/completions") -> Json:
         with self._record.stage("llm"):
-            reply = await send(body | {"model": self._model.name})
+            reply = await self._model.engine.complete(api, body | {"model": self._model.name})
         self._record_usage(reply.get("usage"), self._record.stages["llm"], 0)
         return reply | {"model": self._model.name}
 
-    async def _stream(
-        self,
-        send: Callable[[Json], AsyncGenerator[Json]],
-        body: Json,
-        read: Callable[[Json], tuple[Json, bool]],
-    ) -> AsyncGenerator[Json]:
-        """`read` gives the part of an event that has the model and usage, and if it has a token."""
+    async def stream(self, body: Json, api: Api = "chat/completions") -> AsyncGenerator[Json]:
+        """The last event has the token usage, if the server reports it."""
         record, name = self._record, self._model.name
+        body = body | {"model": name, "stream": True}
+        if api == "chat/completions":
+            body["stream_options"] = body.get("stream_options", {}) | {"include_usage": True}
         first = last = 0.0
-        async with aclosing(send(body | {"model": name, "stream": True})) as events:
+        async with aclosing(self._model.engine.stream(api, body)) as events:
             while True:
                 with record.stage("llm"):
                     if (event := await anext(events, None)) is None:
                         break
-                reply, has_token = read(event)
+                if api == "responses":
+                    reply, has_token = event.get("response", {}), bool(event.get("delta"))
+                else:
+                    reply, has_token = event, any(map(_has_token, event["choices"]))
                 reply["model"] = name
                 if has_token:
                     record.mark_output()
@@ -176,14 +157,6 @@ class ChatCall:
         record.measures["total_tokens"] = record.tokens
         if completion > untimed and seconds > 0:
             record.measures["tokens_per_second"] = (completion - untimed) / seconds
-
-
-def _read_chunk(chunk: Json) -> tuple[Json, bool]:
-    return chunk, any(map(_has_token, chunk["choices"]))
-
-
-def _read_event(event: Json) -> tuple[Json, bool]:
-    return event.get("response", {}), bool(event.get("delta"))
 
 
 def _has_token(choice: Json) -> bool:

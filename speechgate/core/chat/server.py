@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, Literal
 
 from speechgate.core.engine import Backend
 
 Json = dict[str, Any]
+Api = Literal["chat/completions", "responses"]
 
 
 class ChatServer(ABC, Backend):
@@ -16,19 +17,14 @@ class ChatServer(ABC, Backend):
     async def models(self) -> list[str]: ...
 
     @abstractmethod
-    async def complete(self, body: Json) -> Json: ...
+    async def complete(self, api: Api, body: Json) -> Json: ...
 
     @abstractmethod
-    def stream(self, body: Json) -> AsyncGenerator[Json]:
-        """Yield chunks that each have a list of `choices`. Raises if the stream is cut short."""
+    def stream(self, api: Api, body: Json) -> AsyncGenerator[Json]:
+        """Yield chunks that each have a list of `choices`, or the Responses API's events.
 
-    @abstractmethod
-    async def respond(self, body: Json) -> Json:
-        """Like `complete`, for the Responses API."""
-
-    @abstractmethod
-    def stream_response(self, body: Json) -> AsyncGenerator[Json]:
-        """Yield the Responses API's events. Raises if the response fails or is cut short."""
+        Raises if the answer fails or is cut short.
+        """
 
     @abstractmethod
     async def close(self) -> None: ...

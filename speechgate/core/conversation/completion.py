@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from pydantic import BaseModel, ValidationError
 
@@ -29,35 +29,25 @@ class _Delta(BaseModel):
 
 
 class Completion:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self) -> None:
         self.calls: list[FunctionCall] = []
         self.cut_short = False
         """The answer reached its limit of tokens, or outgrew the conversation."""
-        self._limits, self._text_size = limits, 0
+        self._text_size = 0
         self._by_index: dict[int | None, FunctionCall] = {}
 
-    async def text(self, chunks: AsyncGenerator[Json]) -> AsyncGenerator[str]:
+    async def text(self, chunks: AsyncGenerator[Json], limits: Limits) -> AsyncGenerator[str]:
         """Yield the answer's text from its first word on, and collect its function calls."""
         async with aclosing(chunks):
-            while chunk := await self._next(chunks):
+            while chunk := await _next(chunks, limits.stall_seconds):
                 for choice in chunk["choices"][:1]:
                     self.cut_short |= choice.get("finish_reason") == "length"
                     if text := self._read(choice.get("delta") or {}):
                         yield text
                 size = self._text_size + sum(call.size for call in self.calls)
-                if size > self._limits.max_conversation_characters:
+                if size > limits.max_conversation_characters:
                     self.cut_short = True
                     return
-
-    async def _next(self, chunks: AsyncGenerator[Json]) -> Json | None:
-        seconds = self._limits.stall_seconds
-        try:
-            async with asyncio.timeout(seconds):
-                return await anext(chunks, None)
-        except TimeoutError:
-            raise DeadlineError(
-                f"The LLM server sent nothing for {seconds:g} s (stall_seconds)."
-            ) from None
 
     def _read(self, fields: object) -> str:
         try:
@@ -76,3 +66,10 @@ class Completion:
         text = text if self._text_size else text.lstrip()
         self._text_size += len(text)
         return text
+
+
+async def _next(chunks: AsyncGenerator[Json], seconds: float) -> Json | None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await anext(chunks, None)
+    raise DeadlineError(f"The LLM server sent nothing for {seconds:g} s (stall_seconds).")

@@ -1,58 +1,102 @@
-"""Takes turns in one conversation: decides when a response starts, and when it stops."""
+"""Takes turns: hears each one, and decides when a response starts and when it stops.
+
+A turn passes through the methods of `Conversation` from top to bottom. A conversation that keeps no
+history only transcribes.
+"""
 
 import asyncio
+import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
 
-from speechgate.core.chat.server import Json
-from speechgate.core.conversation.history import History
+from speechgate.audio.pcm import PcmStream
+from speechgate.audio.recording import Recording
+from speechgate.audio.windows import Chunking
+from speechgate.core.concurrency import stop_all
+from speechgate.core.conversation.events import Events
 from speechgate.core.conversation.items import Item, Message
-from speechgate.core.conversation.observer import Observer
-from speechgate.core.conversation.options import ResponseOptions
-from speechgate.core.conversation.response import Context, Response
-from speechgate.core.errors import InvalidRequestError, OverloadedError
+from speechgate.core.conversation.responder import Responder
+from speechgate.core.conversation.response import ResponseOptions, ResponseState
+from speechgate.core.errors import EmptyBufferError, public_error
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
-from speechgate.core.stt.turns import Turn
+from speechgate.core.requests.record import Record
+from speechgate.core.scheduling import host
+from speechgate.core.stt.recognizer import RecognitionOptions
+from speechgate.core.stt.turns import Turn, TurnDetector, TurnState
 
-_MAX_RESPONSES = 8
+OPERATION = "realtime"
+_MAX_QUEUED_TURNS = 3
+_MIN_COMMIT_SECONDS = 0.095  # 100 ms, minus the audio that the resampler holds back
 
 
-class _Speculation(NamedTuple):
-    """A response that began on a draft transcript, and the request that it made of the LLM."""
-
-    response: Response
-    body: Json
+@dataclass(frozen=True)
+class TurnOptions:
+    codec: tuple[str, int]
+    """FFmpeg's name for the samples, and their rate."""
+    detection: Chunking | None
+    """The rules that end a turn. With None, it lasts until `commit`."""
+    uses_turn_model: bool
+    model: str | None
+    recognition: RecognitionOptions
+    early_words: bool
+    keeps_history: bool
+    interrupts: bool
+    response: ResponseOptions | None
+    """How to answer each detected turn. With None, only `respond` starts a response."""
 
 
 class Conversation:
-    def __init__(self, gateway: Gateway, admission: Admission, observer: Observer) -> None:
-        self.history = History(admission.limits.max_conversation_characters, observer.item_deleted)
-        self.auto_response: ResponseOptions | None = None
-        """How to answer each detected turn. With None, only `respond` starts a response."""
-        self._context = Context(gateway, admission, self.history, observer, self._on_done)
-        self._responses: list[Response] = []
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._speculation: _Speculation | None = None
-        self._speaking = False
+    def __init__(
+        self, gateway: Gateway, admission: Admission, events: Events, options: TurnOptions
+    ) -> None:
+        self._gateway, self._admission, self._events = gateway, admission, events
+        self._options, self._stream = options, PcmStream(*options.codec)
+        self.detector = TurnDetector()
+        self.responder = Responder(gateway, admission, events, self._answer_if_due)
+        self.history = self.responder.history
+        self._turns: asyncio.Queue[tuple[Turn, TurnOptions]] = asyncio.Queue(_MAX_QUEUED_TURNS)
+        self._languages: set[str] = set()
         self._last_turn: Turn | None = None
-        self._turn_ended: float | None = None
+        self._waiting_since: float | None = None
         """When the last turn ended, until a response takes it up."""
+        # A turn's message is in each of these in turn.
         self._untranscribed: dict[Turn, Message] = {}
         self._unanswered: list[Message] = []
         self._answering: list[Message] = []
-        """The turns that the current response answers."""
+        self.configure(options)
 
-    def speech_started(self, interrupts: bool) -> None:
-        self._speaking = True
-        self.drop_speculation()
-        if not interrupts:
+    def configure(self, options: TurnOptions) -> None:
+        if options.codec != self._options.codec:
+            self._stream = PcmStream(*options.codec)
+        judge = self._gateway.turn_judge() if options.uses_turn_model else None
+        self.detector.detect_turns(options.detection, judge)
+        self._options = options
+
+    async def append(self, audio: bytes) -> None:
+        async with aclosing(self.detector.append(self._stream, audio)) as turns:
+            async for turn in turns:
+                if turn.is_open:
+                    self._turn_started(turn)
+                    await self._turns.put((turn, self._options))
+                else:
+                    self._turn_ended(turn, detected=True)
+        if self.detector.turn and self.detector.turn.state is TurnState.SPEAKING:
+            self.responder.drop_prepared()
+
+    def _turn_started(self, turn: Turn) -> None:
+        if self.detector.automatic:
+            self._events.speech_started(turn)
+            self.responder.drop_prepared()
+        if not self._options.interrupts:
             return
-        if response := self._current:
+        if response := self.responder.current:
             if not response.has_begun:
                 # The sound may turn out to hold no words, and then the answer is still owed.
                 self._unanswered = self._answering + self._unanswered
-            response.stop("interrupted")
+            self.responder.stop(response, ResponseState.INTERRUPTED)
         if self._last_turn and self._last_turn.live:
             # Audio is sent ahead of playback, so a finished response may still be playing. That
             # can be told by the clock only if the caller keeps to real time.
@@ -60,118 +104,134 @@ class Conversation:
                 if isinstance(item, Message) and item.playback and item.playback.remaining:
                     item.playback.interrupt()
 
-    def speech_paused(self, turn: Turn, draft: str) -> None:
+    def _turn_paused(self, turn: Turn, draft: str) -> None:
         """Start on the answer while the silence that would end the turn is still being counted."""
-        self.drop_speculation()
-        options = self.auto_response
-        if options and draft and turn.end is None and not self._current:
-            items = [*self.history.items, Message(draft, role="user")]
-            self._speculation = _Speculation(self._start(options, items), options.chat_body(items))
+        self.responder.drop_prepared()
+        options = self._options.response
+        if options and draft and turn.is_open and not self.responder.current:
+            self.responder.prepare(options, [*self.history.items, Message(draft, role="user")])
 
-    def drop_speculation(self) -> None:
-        if self._speculation:
-            self._speculation.response.stop("cancelled")
-        self._speculation = None
+    async def commit(self) -> None:
+        """The caller ends the turn. It is not answered until the caller asks."""
+        was_open = self.detector.turn is not None
+        if not was_open and self.detector.buffered < _MIN_COMMIT_SECONDS:
+            raise EmptyBufferError("There is under 100 ms of audio to commit.")
+        turn = self.detector.commit()
+        self._turn_ended(turn, was_open and self.detector.automatic, answer=False)
+        if not was_open:
+            await self._turns.put((turn, self._options))
 
-    def speech_cleared(self) -> None:
-        self._speaking = False
-        self.drop_speculation()
+    def audio_stopped(self) -> None:
+        """End the open turn, as no more of its audio will come."""
+        self._turn_ended(self.detector.commit(), self.detector.automatic)
+
+    def clear(self) -> None:
+        self.detector.commit(TurnState.CLEARED)
+        self.responder.drop_prepared()
         self._answer_if_due()
 
-    def turn_ended(self, turn: Turn, message: Message, answer: bool) -> None:
-        """Add the turn's message to the history. With `answer`, it gets the `auto_response`."""
-        self._speaking, self._last_turn, self._turn_ended = False, turn, turn.ended_at
-        self.history.items.append(message)
+    def _turn_ended(self, turn: Turn, detected: bool, answer: bool = True) -> None:
+        if detected:
+            self._events.speech_stopped(turn)
+        message = Message(id=turn.id, role="user", spoken=True, transcribed=asyncio.Event())
+        previous_id = self._last_turn.id if self._last_turn else None
+        self._last_turn, self._waiting_since = turn, turn.ended_at
         self._untranscribed[turn] = message
-        if answer and self.auto_response:
+        if self._options.keeps_history:
+            self.history.items.append(message)
+            previous_id = self.history.id_before(message)
+        if answer and self._options.response:
             self._unanswered.append(message)
+        self._events.turn_committed(message, previous_id)
 
-    def turn_transcribed(self, turn: Turn, text: str) -> None:
+    async def transcribe_turns(self) -> None:
+        """Each turn is read while it is spoken. Returns only if one fails during a shutdown."""
+        while True:
+            turn, options = await self._turns.get()
+            text = ""
+            try:
+                text = await self._transcribe(turn, options)
+            except Exception as error:
+                if self._admission.health.draining:
+                    self._events.turn_failed(turn, public_error(error, turn.id))
+                    await self._events.flush()
+                    return
+                await turn.skip()
+                if turn.state is not TurnState.CLEARED:
+                    self._events.turn_failed(turn, public_error(error, turn.id))
+            self._turn_transcribed(turn, text)
+            self._turns.task_done()
+
+    async def _transcribe(self, turn: Turn, options: TurnOptions) -> str:
+        record = Record(OPERATION, turn.id)
+        async with self._admission.admit(record, None, during_drain=True):
+            job = self._gateway.transcribe_live(
+                record, options.model, options.recognition, self._languages
+            )
+            job.on_pause = partial(self._turn_paused, turn)
+            async with aclosing(job.deltas(turn, options.early_words)) as deltas:
+                async for delta in deltas:
+                    self._events.transcript_delta(turn, delta)
+                    await self._events.flush()
+            self._events.turn_transcribed(turn, job, options.recognition.timed)
+            if self._admission.health.draining:  # the connection is closed once no request is open
+                await self._events.flush()
+            return job.text
+
+    def _turn_transcribed(self, turn: Turn, text: str) -> None:
         if not (message := self._untranscribed.pop(turn, None)):
             return
         assert message.transcribed
         message.text = text
         message.transcribed.set()
         if not text:
-            self._turn_ended = None
-        self.history.trim()
-        self._answer_if_due()
-
-    def respond(self, options: ResponseOptions, items: Sequence[Item] | None = None) -> None:
-        """Start a response to `items`, or by default to the history."""
-        if options.in_conversation and (current := self._current):
-            raise InvalidRequestError(
-                f"The response {current.record.id} is in progress. Wait for it, or cancel it.",
-                code="conversation_already_has_active_response",
-            )
-        if not options.in_conversation and len(self._responses) >= _MAX_RESPONSES:
-            raise OverloadedError(f"A session runs at most {_MAX_RESPONSES} responses at once.")
-        if items and not options.read_aloud:
-            self.history.check_size(items, "input")
-        elif items:
-            self._context.admission.limits.check_speech(sum(len(each.text) for each in items))
-        items = [*(self.history.items if items is None else items)]
-        turn_ended, response = None, None
-        if options.in_conversation:
-            response = self._take_speculation(options, items)
-            turn_ended, self._turn_ended = self._turn_ended, None
-            self._answering, self._unanswered = self._unanswered, []
-        self._responses.append(response := response or self._start(options, items))
-        response.release(turn_ended)
-
-    def cancel(self, id: str | None) -> None:
-        """Cancel a response, or by default the one that writes to the history."""
-        found = [each for each in self._responses if each.record.id == id]
-        if not (response := next(iter(found), None) if id else self._current):
-            # LiveKit recognizes this harmless error by its first two words.
-            raise InvalidRequestError(
-                "Cancellation failed: no such response is in progress.",
-                code="response_cancel_not_active",
-            )
-        response.stop("cancelled")
-
-    async def finish(self) -> None:
-        """Wait for the responses in progress."""
-        while self._responses:
-            await asyncio.wait([each.task for each in self._responses])
-
-    async def aclose(self) -> None:
-        self.auto_response = None
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    @property
-    def _current(self) -> Response | None:
-        return next((each for each in self._responses if each.options.in_conversation), None)
-
-    def _start(self, options: ResponseOptions, items: Sequence[Item]) -> Response:
-        response = Response(self._context, options, items)
-        self._tasks.add(response.task)
-        response.task.add_done_callback(self._tasks.discard)
-        return response
-
-    def _take_speculation(self, options: ResponseOptions, items: Sequence[Item]) -> Response | None:
-        """The response that was started early, if it is sound and was asked exactly this."""
-        if self._speculation and not self._speaking:
-            response, body = self._speculation
-            if response.options == options and body == options.chat_body(items):
-                self._speculation = None
-                return None if response.outcome else response
-        self.drop_speculation()
-        return None
-
-    def _on_done(self, response: Response) -> None:
-        self._responses.remove(response)
-        self.history.trim()
+            self._waiting_since = None
         self._answer_if_due()
 
     def _answer_if_due(self) -> None:
+        self.history.trim()
         self._unanswered = [each for each in self._unanswered if each in self.history.items]
-        if self._speaking or self._current or any(each.pending for each in self._unanswered):
+        if self.detector.turn or self.responder.current or any(m.pending for m in self._unanswered):
             return
-        if self.auto_response and any(each.text for each in self._unanswered):
-            self.respond(self.auto_response)
+        if self._options.response and any(each.text for each in self._unanswered):
+            self.respond(self._options.response)
         else:
             self._unanswered = []
-            self.drop_speculation()
+            self.responder.drop_prepared()
+
+    def respond(self, options: ResponseOptions, items: Sequence[Item] | None = None) -> None:
+        """Start a response to `items`, or by default to the history."""
+        if options.in_conversation and self.detector.turn:
+            self.responder.drop_prepared()
+        response = self.responder.start(options, items)
+        if options.in_conversation:
+            response.turn_ended, self._waiting_since = self._waiting_since, None
+            self._answering, self._unanswered = self._unanswered, []
+
+    async def transcribe_recording(self, audio: bytes) -> str:
+        """The text of audio that is no turn. It is in the same format as the turns."""
+        options = self._options
+        async with self._admission.admit(record := Record(OPERATION), None):
+            samples = await host.run_steps(_converted(audio, PcmStream(*options.codec)))
+            recording = Recording(samples, raw="f32le", name="audio")
+            job = self._gateway.transcribe(record, options.model, recording, options.recognition)
+            return await job.text()
+
+    async def finish(self) -> None:
+        """Wait for the turns that have ended, and for the responses in progress."""
+        await self._turns.join()
+        while responses := self.responder.in_progress:
+            await asyncio.wait([self.responder.tasks[each] for each in responses])
+
+    async def aclose(self) -> None:
+        self._unanswered = []
+        await stop_all([*self.responder.tasks.values()])
+
+
+def _converted(audio: bytes, stream: PcmStream) -> host.Steps[io.BytesIO]:
+    samples, step = io.BytesIO(), 30 * stream.bytes_per_second
+    for start in range(0, len(audio), step):
+        samples.write(stream.convert(audio[start : start + step]).tobytes())
+        yield
+    samples.seek(0)
+    return samples

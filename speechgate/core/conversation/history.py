@@ -41,8 +41,11 @@ class History:
                 param=param,
             )
 
-    def insert(self, item: Item, index: int) -> None:
-        """Add an item that a caller has written."""
+    def insert(self, item: Item, after: str | None) -> None:
+        """Add an item that a caller has written: by default last, and after "root" first."""
+        index = 0 if after else len(self.items)
+        if after and after != "root":
+            index = self.items.index(self.find(after, "previous_item_id")) + 1
         self.check_size([item], "item")
         if any(each.id == item.id for each in self.items):
             raise InvalidRequestError(

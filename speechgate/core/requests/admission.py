@@ -17,7 +17,7 @@ from speechgate.core.snapshot import Snapshots
 
 class Admission:
     def __init__(self, snapshots: Snapshots, health: Health, requests: OpenRequests) -> None:
-        self._snapshots, self._health, self._requests = snapshots, health, requests
+        self._snapshots, self.health, self._requests = snapshots, health, requests
         self._connection_keys: list[Key] = []
         self._connection_spools: set[Record] = set()
         self.memory = MemoryBudget(snapshots)
@@ -45,9 +45,9 @@ class Admission:
             else:
                 record.key = self.keys.renewed(record.key)
             if during_drain:
-                self._health.require_healthy()
+                self.health.require_healthy()
             else:
-                self._health.require_ready()
+                self.health.require_ready()
             self._require_room(record.key)
         with serving(record), self._snapshots.leases.during(record):
             async with self._requests.track(record):

@@ -7,15 +7,16 @@ the final result and is already under way.
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from typing import NamedTuple
 
 from speechgate.audio import AudioError
+from speechgate.audio.pcm import PcmStream
 from speechgate.audio.recording import check_length
 from speechgate.audio.windows import Window, amplified
-from speechgate.core.concurrency import cancel_all
+from speechgate.core.concurrency import cancel_all, race
 from speechgate.core.errors import InvalidRequestError, StoppedError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
@@ -23,7 +24,7 @@ from speechgate.core.stt.corrections import corrected_deltas
 from speechgate.core.stt.recognizer import Hypothesis, RecognitionOptions, Recognizer
 from speechgate.core.stt.routing import Router
 from speechgate.core.stt.segments import Segment, segments_of, validated_options
-from speechgate.core.stt.turns import Turn
+from speechgate.core.stt.turns import Turn, TurnDetector, TurnState
 from speechgate.text.local_agreement import LocalAgreement
 from speechgate.text.replacements import Replacements
 
@@ -73,10 +74,28 @@ class LiveTranscription:
         """Yield new text until the turn ends. `early` includes words of an unfinished phrase."""
         return corrected_deltas(self._uncorrected(turn, early), self._replacements)
 
+    async def read_as_one_turn(self, audio: AsyncIterable[tuple[PcmStream, bytes]]) -> None:
+        """Transcribe audio as it arrives, so that little work remains at its end."""
+        detector = TurnDetector()
+        turn = detector.begin()
+
+        async def feed() -> None:
+            async for stream, data in audio:
+                async for _ in detector.append(stream, data):
+                    pass
+            detector.commit()
+            await asyncio.Future()
+
+        async def recognize() -> None:
+            async for _ in self.deltas(turn, early=False):
+                pass
+
+        await race(recognize(), feed())
+
     async def _uncorrected(self, turn: Turn, early: bool) -> AsyncGenerator[str]:
         record = self._record
         try:
-            while turn.phrases or turn.end is None:
+            while turn.phrases or turn.is_open:
                 async with aclosing(self._phrase(turn, early)) as deltas:
                     async for delta in deltas:
                         if delta := delta.lstrip() if record.first_output is None else delta:
@@ -88,13 +107,13 @@ class LiveTranscription:
         finally:
             self._drop_draft()
             record.input_ended, record.audio_seconds = turn.ended_at, turn.seconds
-        if turn.cleared:
+        if turn.state is TurnState.CLEARED:
             raise StoppedError("The turn was cleared.")
 
     async def _phrase(self, turn: Turn, early: bool) -> AsyncGenerator[str]:
         interval = self._router.reader.engine.draft_interval
         agreement, due, began = LocalAgreement(), _LEAD_SECONDS + interval, None
-        while not turn.phrases and turn.end is None:
+        while not turn.phrases and turn.is_open:
             self._record.receiving = True
             if began is not None and self._draft and self._draft.result.done():
                 if self._record.first_output is not None:
@@ -105,15 +124,16 @@ class LiveTranscription:
                     yield agreement.draft(text)
             elif (growing := turn.growing) and not self._has_draft_of(growing):
                 # The draft of a pause does not wait for an earlier one, as it may be the result.
-                if turn.paused or (early and began is None and growing.seconds >= due):
-                    draft = self._start_draft(growing, whole=turn.paused)
+                paused = turn.state is TurnState.PAUSED
+                if paused or (early and began is None and growing.seconds >= due):
+                    draft = self._start_draft(growing, whole=paused)
                     draft.add_done_callback(lambda _: turn.changed.set())
                     began = time.monotonic()
                 await turn.wait()
             else:
                 await turn.wait()
         self._record.receiving = False
-        if turn.cleared:
+        if turn.state is TurnState.CLEARED:
             turn.phrases.clear()
         elif turn.phrases:
             yield agreement.final(_text(await self._final(turn.take())))
@@ -123,7 +143,8 @@ class LiveTranscription:
         if draft.result.exception():
             return ""
         text = _text(_segments(draft.result.result()))
-        if self.on_pause and turn.paused and turn.growing and self._has_draft_of(turn.growing):
+        paused = turn.state is TurnState.PAUSED
+        if self.on_pause and paused and turn.growing and self._has_draft_of(turn.growing):
             self.on_pause(self._replacements.correct(_text(self.segments) + text).strip())
         return text
 

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 
 from speechgate.audio import AudioError
 from speechgate.audio.reader import WindowReader
@@ -97,6 +98,10 @@ class Transcription:
     def segments(self) -> AsyncGenerator[Segment]:
         """The transcript, in order of time."""
         return corrected_segments(self._uncorrected(), self._replacements)
+
+    async def text(self) -> str:
+        async with aclosing(self.segments()) as segments:
+            return "".join([each.text async for each in segments]).strip()
 
     async def _uncorrected(self) -> AsyncGenerator[Segment]:
         held: list[Segment] = []

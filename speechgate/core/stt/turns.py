@@ -4,16 +4,17 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
+from speechgate.audio import Floats
 from speechgate.audio.pcm import PcmStream
 from speechgate.audio.phrases import Endpointer, Pause, Phrase, SpeechStart
 from speechgate.audio.windows import Chunking, Window
 from speechgate.core.requests.record import Record, new_id
 from speechgate.core.requests.tracking import log_fault
 from speechgate.core.scheduling import host
-from speechgate.core.stt.turn_model import Judge
 
 _STEP_SECONDS = 2
 _MAX_PENDING_PHRASES = 3
@@ -21,32 +22,43 @@ _MAX_PENDING_PHRASES = 3
 _MUTE_SECONDS = 1.5
 """Audio that is this late has stopped. A shorter gap may be only the network's delay."""
 
+Judge = Callable[[Floats, Record], Awaitable[float]]
+"""Takes a turn's audio up to a pause, and gives the probability that the turn is over."""
+
+
+class TurnState(Enum):
+    SPEAKING = auto()
+    PAUSED = auto()  # the phrase is whole, unless the speaker goes on
+    ENDED = auto()
+    CLEARED = auto()  # ended, and not to be transcribed
+
 
 @dataclass(eq=False)
 class Turn:
     """One utterance. A `TurnDetector` adds to it while a `LiveTranscription` reads it."""
 
     start: float
-    end: float | None = None
+    state: TurnState = TurnState.SPEAKING
     ended_at: float | None = None
-    """When the turn ended by `time.monotonic`. `start` and `end` are positions in the audio."""
+    """When the turn ended by `time.monotonic`. `start` is a position in the audio."""
     seconds: float = 0.0
     """The length of the audio so far, with its pauses."""
-    cleared: bool = False
     id: str = field(default_factory=lambda: new_id("item"))
     phrases: deque[Window] = field(default_factory=deque)
     growing: Window | None = None
     """The audio so far of the phrase that is still being spoken."""
-    paused: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     taken: asyncio.Event = field(default_factory=asyncio.Event)
     began_at: float = field(default_factory=time.monotonic)
 
     @property
+    def is_open(self) -> bool:
+        return self.state in (TurnState.SPEAKING, TurnState.PAUSED)
+
+    @property
     def live(self) -> bool:
         """Whether the finished turn's audio came at about the pace of a microphone."""
-        assert self.end is not None and self.ended_at is not None
-        return self.ended_at - self.began_at > (self.end - self.start) / 2
+        return (self.ended_at or 0) - self.began_at > self.seconds / 2
 
     def take(self) -> Window:
         self.taken.set()
@@ -58,7 +70,7 @@ class Turn:
 
     async def skip(self) -> None:
         """Discard the rest of the turn without transcribing it."""
-        while self.phrases or self.end is None:
+        while self.phrases or self.is_open:
             if self.phrases:
                 self.take()
             else:
@@ -66,8 +78,8 @@ class Turn:
 
 
 class TurnDetector:
-    def __init__(self, stream: PcmStream) -> None:
-        self.stream, self.automatic = stream, False
+    def __init__(self) -> None:
+        self.automatic = False
         self.turn: Turn | None = None
         self._endpointer, self._committed = Endpointer(Chunking()), 0.0
         self._judge: Judge | None = None
@@ -93,16 +105,16 @@ class TurnDetector:
         self.automatic, self._endpointer.rules = rules is not None, rules or Chunking()
         self._judge, self._endpointer.stops_at_pauses = judge, judge is not None
 
-    async def append(self, data: bytes) -> AsyncGenerator[Turn]:
+    async def append(self, stream: PcmStream, data: bytes) -> AsyncGenerator[Turn]:
         """Add audio, and yield each turn when it begins and again when it ends."""
         if not data:
             return
         # A caller that sends seconds of audio at a time needs as long to record the next piece.
         waited = max(0, time.monotonic() - self._appended_at)
-        self._interval = min(waited, len(data) / self.stream.bytes_per_second)
-        step = _STEP_SECONDS * self.stream.bytes_per_second
+        self._interval = min(waited, len(data) / stream.bytes_per_second)
+        step = _STEP_SECONDS * stream.bytes_per_second
         for start in range(0, len(data), step):
-            async for event in self._events(data[start : start + step]):
+            async for event in self._events(stream, data[start : start + step]):
                 if not self.turn:
                     began = event.time if isinstance(event, SpeechStart) else event.window.start
                     yield self.begin(began if self.automatic else None)
@@ -111,7 +123,7 @@ class TurnDetector:
                     self.turn.phrases.append(event.window)
                     self.turn.growing = None
                     if self.automatic:
-                        yield self._end(event.end)
+                        yield self._end(event.end, TurnState.ENDED)
             if turn := self._show_growing():
                 while len(turn.phrases) >= _MAX_PENDING_PHRASES:
                     turn.taken.clear()
@@ -122,19 +134,18 @@ class TurnDetector:
         self.turn = Turn(self._committed if start is None else start)
         return self.turn
 
-    def commit(self, clear: bool = False) -> Turn:
+    def commit(self, state: TurnState = TurnState.ENDED) -> Turn:
         """End the turn here. The turn is empty if there was no speech since the last one."""
         turn, window = self.turn or self.begin(), self._endpointer.flush()
         turn.phrases += [window] if window else []
-        turn.cleared = clear
-        return self._end(self._endpointer.seconds)
+        return self._end(self._endpointer.seconds, state)
 
-    async def _events(self, data: bytes) -> AsyncGenerator[SpeechStart | Phrase]:
-        events = deque(await host.run(self._feed, data))
+    async def _events(self, stream: PcmStream, data: bytes) -> AsyncGenerator[SpeechStart | Phrase]:
+        events = deque(await host.run(lambda: self._endpointer.feed(stream.convert(data))))
         while events:
             if isinstance(event := events.popleft(), Pause):
                 await self._judge_pause(event)
-                events += self._feed(b"")
+                events += self._endpointer.feed(stream.convert(b""))
             else:
                 yield event
 
@@ -153,18 +164,16 @@ class TurnDetector:
     def _show_growing(self) -> Turn | None:
         """Give the open turn, if there is one, the audio of its unfinished phrase."""
         if turn := self.turn:
-            turn.growing, turn.paused = self._endpointer.growing, self._endpointer.paused
+            turn.state = TurnState.PAUSED if self._endpointer.paused else TurnState.SPEAKING
+            turn.growing = self._endpointer.growing
             turn.seconds = self._endpointer.seconds - turn.start
             turn.changed.set()
         return turn
 
-    def _feed(self, data: bytes) -> list[SpeechStart | Pause | Phrase]:
-        return self._endpointer.feed(self.stream.convert(data))
-
-    def _end(self, end: float) -> Turn:
+    def _end(self, end: float, state: TurnState) -> Turn:
         turn, self.turn, self._committed = self.turn, None, end
         assert turn
-        turn.end, turn.ended_at, turn.growing = end, time.monotonic(), None
+        turn.state, turn.ended_at, turn.growing = state, time.monotonic(), None
         turn.seconds = end - turn.start
         turn.changed.set()
         return turn

@@ -4,13 +4,13 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from typing import Any
 
 import httpx
 import orjson
+from httpx_sse import EventSource
 
 from speechgate.core import errors
-from speechgate.core.chat.server import ChatServer, Json
+from speechgate.core.chat.server import Api, ChatServer, Json
 
 _CONNECT_TIMEOUT, _LIST_MODELS_TIMEOUT = 5, 3
 _USAGE_TIMEOUT = 2
@@ -18,6 +18,8 @@ _USAGE_TIMEOUT = 2
 _END_TIMEOUT = 0.05
 _MAX_EVENT_BYTES, _MAX_REPLY_BYTES = 2**22, 2**25
 _CLIENT_ERRORS = {400, 413, 422}
+_EVENT_STREAM = {"content-type": "text/event-stream"}
+_DONE = b"[DONE]"
 _LAST_EVENTS = {"response.completed", "response.incomplete"}
 
 
@@ -35,106 +37,88 @@ class LlmServer(ChatServer):
         self._http = httpx.AsyncClient(
             base_url=base.copy_with(path="/v1") if base.path == "/" else base,
             # A compressed reply could grow past the limits on size within one read.
-            headers={"accept-encoding": "identity"}
+            headers={"accept-encoding": "identity", "content-type": "application/json"}
             | ({"authorization": f"Bearer {api_key}"} if api_key else {}),
-            timeout=httpx.Timeout(timeout, connect=_CONNECT_TIMEOUT),
             # Admission control already limits the number of connections. Idle ones expire early, so
             # that a connection is not reused just as the LLM server closes it.
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
         )
 
     async def models(self) -> list[str]:
-        async with self._request("GET", "models", None, _LIST_MODELS_TIMEOUT) as reply:
+        async with self._request("models", None, _LIST_MODELS_TIMEOUT) as reply:
             listed = self._parse_json(await self._body(reply)).get("data") or []
         ids = (each.get("id") for each in listed if isinstance(each, dict))
         return [name for name in ids if isinstance(name, str)]
 
-    async def complete(self, body: Json) -> Json:
-        async with self._request("POST", "chat/completions", body) as reply:
-            return self._parse_completion(await self._body(reply))
+    async def complete(self, api: Api, body: Json) -> Json:
+        async with self._request(api, body, self._timeout) as reply:
+            data = await self._body(reply)
+        if api == "chat/completions":
+            return self._parse_completion(data)
+        if not isinstance((response := self._parse_json(data)).get("output"), list):
+            raise errors.UpstreamError(f"{self._name} did not answer with a response.")
+        return response
 
-    async def stream(self, body: Json) -> AsyncGenerator[Json]:
+    def stream(self, api: Api, body: Json) -> AsyncGenerator[Json]:
+        return self._response_events(body) if api == "responses" else self._chunks(body)
+
+    async def _chunks(self, body: Json) -> AsyncGenerator[Json]:
         """The answer is complete at `[DONE]`, or once every choice has a finish reason.
 
         After that, a connection that breaks or stays open is no error.
         """
-        started, finished = False, set[object]()
-        choices = body["n"] if isinstance(body.get("n"), int) else 1
-        async with (
-            self._request("POST", "chat/completions", body) as reply,
-            aclosing(self._data_fields(reply)) as events,
-        ):
+        choices, finished = body["n"] if isinstance(body.get("n"), int) else 1, set[str]()
+        async with aclosing(self._events("chat/completions", body)) as events:
             while True:
                 complete = len(finished) >= max(1, choices)
                 try:
                     async with asyncio.timeout(_USAGE_TIMEOUT if complete else None):
-                        event = await anext(events, None)
-                except (httpx.HTTPError, TimeoutError):
+                        data = await anext(events, None)
+                except (errors.GatewayError, TimeoutError):
                     if complete:
                         return
                     raise
-                if event is None:
+                if data is None:
                     break
-                started = True
-                if event == b"[DONE]":
+                if data == _DONE:
                     await _read_to_end(events)
                     return
-                if event:
-                    chunk = self._parse_completion(event)
-                    ended = (each for each in chunk["choices"] if each.get("finish_reason"))
-                    finished |= {str(each.get("index")) for each in ended}
-                    yield chunk
+                chunk = self._parse_completion(data)
+                ended = (each for each in chunk["choices"] if each.get("finish_reason"))
+                finished |= {str(each.get("index")) for each in ended}
+                yield chunk
         if not finished:
-            raise self._cut_short(started)
+            raise self._cut_short()
 
-    async def respond(self, body: Json) -> Json:
-        async with self._request("POST", "responses", body) as reply:
-            response = self._parse_json(await self._body(reply))
-        if not isinstance(response.get("output"), list):
-            raise errors.UpstreamError(f"{self._name} did not answer with a response.")
-        return response
-
-    async def stream_response(self, body: Json) -> AsyncGenerator[Json]:
-        started = False
-        async with (
-            self._request("POST", "responses", body) as reply,
-            aclosing(self._data_fields(reply)) as events,
-        ):
-            async for data in events:
-                started = True
-                if data == b"[DONE]":
-                    break
-                if data:
-                    yield (event := self._parse_event(data))
-                    if event["type"] in _LAST_EVENTS:
-                        await _read_to_end(events)
-                        return
-        raise self._cut_short(started)
+    async def _response_events(self, body: Json) -> AsyncGenerator[Json]:
+        async with aclosing(self._events("responses", body)) as events:
+            while (data := await anext(events, _DONE)) != _DONE:
+                yield (event := self._parse_event(data))
+                if event["type"] in _LAST_EVENTS:
+                    await _read_to_end(events)
+                    return
+        raise self._cut_short()
 
     async def close(self) -> None:
         await self._http.aclose()
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, body: Json | None, timeout_seconds: float | None = None
+        self, path: str, body: Json | None, seconds: float
     ) -> AsyncIterator[httpx.Response]:
         """Leaving the block early closes the connection, which makes the server stop generating."""
         try:
-            content = body and orjson.dumps(body)
+            content = orjson.dumps(body) if body else None
         except orjson.JSONEncodeError as error:
             raise errors.InvalidRequestError(f"The body cannot be passed on: {error}.") from None
-        options: dict[str, Any] = {"timeout": timeout_seconds} if timeout_seconds else {}
-        options |= (
-            {"content": content, "headers": {"content-type": "application/json"}} if body else {}
-        )
+        method = "POST" if body else "GET"
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_TIMEOUT if body else seconds)
         try:
-            async with self._http.stream(method, path, **options) as reply:
+            async with self._http.stream(method, path, content=content, timeout=timeout) as reply:
                 if not reply.is_success:
                     failure = self._status_error(reply.status_code, path, await self._body(reply))
-                    if re.fullmatch(
-                        r"[\w ,.:]+", wait := reply.headers.get("retry-after", ""), re.A
-                    ):
-                        failure.retry_after = wait
+                    wait = reply.headers.get("retry-after", "")
+                    failure.retry_after = wait if re.fullmatch(r"[\w ,.:]+", wait, re.A) else None
                     raise failure
                 yield reply
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
@@ -143,8 +127,7 @@ class LlmServer(ChatServer):
             ) from error
         except httpx.TimeoutException as error:
             raise errors.DeadlineError(
-                f"{self._name} sent nothing for {timeout_seconds or self._timeout:g} s "
-                "(its timeout)."
+                f"{self._name} sent nothing for {seconds:g} s (its timeout)."
             ) from error
         except httpx.HTTPError as error:
             raise errors.UpstreamError(f"{self._name} broke off its reply.") from error
@@ -156,30 +139,32 @@ class LlmServer(ChatServer):
             self._check_size("a reply", len(body), _MAX_REPLY_BYTES)
         return bytes(body)
 
-    async def _data_fields(self, reply: httpx.Response) -> AsyncGenerator[bytes]:
-        """The value of each `data:` line. `aiter_lines` would also split at the Unicode line breaks
-        that JSON strings may contain.
-        """
-        line = bytearray()
-        async for data in reply.aiter_raw():
-            for piece in data.splitlines(keepends=True):
-                line += piece
-                self._check_size("an event", len(line), _MAX_EVENT_BYTES)
-                if line.endswith((b"\r", b"\n")):
-                    if line.startswith(b"data:"):
-                        yield bytes(line[5:].strip())
-                    line.clear()
-        if re.fullmatch(rb"data: *\[DONE\]", line):
-            yield b"[DONE]"
+    async def _events(self, api: Api, body: Json) -> AsyncGenerator[bytes]:
+        """The data of each server-sent event."""
+        last_end = 0
+
+        async def limited() -> AsyncGenerator[bytes]:  # httpx-sse takes an event of any size
+            async for data in reply.aiter_raw():
+                yield data
+                self._check_size(
+                    "an event", reply.num_bytes_downloaded - last_end, _MAX_EVENT_BYTES
+                )
+
+        async with self._request(api, body, self._timeout) as reply:
+            source = EventSource(httpx.Response(200, headers=_EVENT_STREAM, content=limited()))
+            async for event in source.aiter_sse():
+                last_end = reply.num_bytes_downloaded
+                if data := event.data.strip():
+                    yield data.encode()
+        if not last_end:
+            raise errors.UpstreamError(f"{self._name} did not answer with events. Check its url.")
 
     def _check_size(self, what: str, size: int, limit: int) -> None:
         if size > limit:
             raise errors.UpstreamError(f"{self._name} sent {what} of over {limit:,} bytes.")
 
-    def _cut_short(self, started: bool) -> errors.UpstreamError:
-        if started:
-            return errors.UpstreamError(f"{self._name} ended its stream before the answer's end.")
-        return errors.UpstreamError(f"{self._name} did not answer with events. Check its url.")
+    def _cut_short(self) -> errors.UpstreamError:
+        return errors.UpstreamError(f"{self._name} ended its stream before the answer's end.")
 
     def _status_error(self, status: int, path: str, body: bytes) -> errors.GatewayError:
         if status in (401, 403):  # the server's message may quote the key, so it is left out
@@ -238,7 +223,7 @@ class LlmServer(ChatServer):
 
 async def _read_to_end(events: AsyncGenerator[bytes]) -> None:
     """Read what follows a complete answer, which lets the connection be reused."""
-    with suppress(httpx.HTTPError, TimeoutError):
+    with suppress(errors.GatewayError, TimeoutError):
         async with asyncio.timeout(_END_TIMEOUT):
             async for _ in events:
                 pass

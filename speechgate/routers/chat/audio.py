@@ -8,8 +8,8 @@ from contextlib import aclosing
 from itertools import count
 
 from speechgate.audio.recording import Recording
+from speechgate.core.chat.narration import narrated
 from speechgate.core.chat.server import Json
-from speechgate.core.concurrency import merged
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.budget import Hold
@@ -25,6 +25,7 @@ from speechgate.routers.http.reply_file import ReplyFile
 _ID_PREFIX = "audio_t"
 """The rest of an audio id is the transcript in base64, so any replica can serve the next turn."""
 _EXPIRY_SECONDS = 365 * 86_400
+_COMMON_FIELDS = ("id", "object", "created", "model")
 _MAX_DELTA_BYTES = 24_000
 _ALIGNMENT = 6
 """Deltas are a multiple of this size, which holds whole 16-bit samples and needs no base64 padding.
@@ -72,11 +73,8 @@ def _is_audio(part: object) -> bool:
 async def _transcribe(gateway: Gateway, record: Record, part: Json, name: str) -> str:
     audio = part.get("input_audio")
     data = await decode_base64(audio.get("data") if isinstance(audio, dict) else None, name)
-    job = gateway.transcribe(
-        record.part(), None, Recording(io.BytesIO(data), name=name), RecognitionOptions()
-    )
-    async with aclosing(job.segments()) as segments:
-        return "".join([each.text async for each in segments]).strip()
+    recording = Recording(io.BytesIO(data), name=name)
+    return await gateway.transcribe(record.part(), None, recording, RecognitionOptions()).text()
 
 
 def _transcript_of(audio: object, name: str) -> str:
@@ -96,70 +94,65 @@ def _transcript_of(audio: object, name: str) -> str:
 
 
 async def with_speech(
-    chunks: AsyncGenerator[Json],
-    text_stream: TextStream,
-    speech: Speech,
-    streaming: bool,
-    memory: Hold,
+    chunks: AsyncGenerator[Json], script: TextStream, audio: AsyncGenerator[bytes]
 ) -> AsyncGenerator[Json]:
-    """Yield the LLM's chunks with their text as an audio transcript, along with the audio itself.
-
-    Synthesis runs while the LLM writes. Unless `streaming` is set, the audio is one whole file,
-    which counts against `memory` as it grows.
-    """
-    common_fields: Json = {}
+    """Yield the LLM's chunks with their text as a transcript, and chunks with the audio."""
+    latest: Json = {}
     transcript: list[str] = []
     # Clients stop reading at the finish reason or the usage, so those chunks are sent last.
     final_chunks: list[Json] = []
 
-    def audio(**fields: object) -> Json:
+    def audio_chunk(**fields: object) -> Json:
         choice = {"index": 0, "delta": {"audio": fields}, "finish_reason": None}
-        return common_fields | {"choices": [choice]}
+        return {name: latest.get(name) for name in _COMMON_FIELDS} | {"choices": [choice]}
 
-    async def text_chunks() -> AsyncGenerator[Json]:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                common_fields.update(
-                    {key: chunk.get(key) for key in ("id", "object", "created", "model")}
-                )
-                choice = chunk["choices"][0] if chunk["choices"] else {}
-                delta = dict(choice.get("delta") or {})
-                if text := delta.pop("content", None):
-                    text_stream.write(text)
-                    transcript.append(text)
-                    delta["audio"] = {"transcript": text}
-                if choice.get("finish_reason") or not choice:
-                    final_chunks.append(
-                        chunk | {"choices": [choice | {"delta": {}}] if choice else []}
-                    )
-                    chunk = chunk | {"usage": None}
-                if delta:
-                    yield chunk | {"choices": [choice | {"delta": delta, "finish_reason": None}]}
-        text_stream.close()
-
-    async def audio_chunks() -> AsyncGenerator[Json]:
-        pending = b""
-        if streaming:
-            async with aclosing(speech.stream()) as pieces:
-                async for piece in pieces:
-                    pending += piece
-                    while transcript and len(pending) >= _ALIGNMENT:
-                        size = min(_MAX_DELTA_BYTES, len(pending) // _ALIGNMENT * _ALIGNMENT)
-                        data, pending = pending[:size], pending[size:]
-                        yield audio(data=base64.b64encode(data).decode())
-        else:
-            held = memory.size
-            with ReplyFile(lambda size: memory.resize(held + size)) as file:
-                await file.fill(speech)
-                pending = await wait_for_disk(file.read)
-        if transcript and pending:  # an answer with only tool calls has no audio
-            yield audio(data=await host.run(lambda: base64.b64encode(pending).decode()))
-
-    async with aclosing(merged(text_chunks(), audio_chunks())) as both:
-        async for chunk in both:
-            yield chunk
-    if transcript:
-        yield audio(id=_ID_PREFIX + base64.urlsafe_b64encode("".join(transcript).encode()).decode())
-        yield audio(expires_at=int(time.time()) + _EXPIRY_SECONDS)
+    async with aclosing(narrated(chunks, _content, script, audio)) as pieces:
+        async for piece in pieces:
+            if isinstance(piece, bytes):
+                yield audio_chunk(data=(await _encoded(piece)).decode())
+                continue
+            latest, choice = piece, piece["choices"][0] if piece["choices"] else {}
+            delta = dict(choice.get("delta") or {})
+            if text := delta.pop("content", None):
+                transcript.append(text)
+                delta["audio"] = {"transcript": text}
+            if choice.get("finish_reason") or not choice:
+                final_chunks.append(piece | {"choices": [choice | {"delta": {}}] if choice else []})
+                piece = piece | {"usage": None}
+            if delta:
+                yield piece | {"choices": [choice | {"delta": delta, "finish_reason": None}]}
+    if said := "".join(transcript).encode():
+        yield audio_chunk(id=_ID_PREFIX + base64.urlsafe_b64encode(said).decode())
+        yield audio_chunk(expires_at=int(time.time()) + _EXPIRY_SECONDS)
     for chunk in final_chunks:
         yield chunk
+
+
+def _content(chunk: Json) -> str:
+    deltas = (choice.get("delta") or {} for choice in chunk["choices"][:1])
+    return "".join(delta.get("content") or "" for delta in deltas)
+
+
+async def _encoded(audio: bytes) -> bytes:
+    is_short = len(audio) <= _MAX_DELTA_BYTES
+    return base64.b64encode(audio) if is_short else await host.run(base64.b64encode, audio)
+
+
+async def deltas(speech: Speech) -> AsyncGenerator[bytes]:
+    pending = b""
+    async with aclosing(speech.stream()) as pieces:
+        async for piece in pieces:
+            pending += piece
+            while size := min(_MAX_DELTA_BYTES, len(pending) // _ALIGNMENT * _ALIGNMENT):
+                yield pending[:size]
+                pending = pending[size:]
+    if pending:
+        yield pending
+
+
+async def whole_file(speech: Speech, memory: Hold) -> AsyncGenerator[bytes]:
+    """The file counts against `memory` as it grows."""
+    held = memory.size
+    with ReplyFile(lambda size: memory.resize(held + size)) as file:
+        await file.fill(speech)
+        yield await wait_for_disk(file.read)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import orjson
 from fastapi import APIRouter, Response
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from speechgate.audio.encode import AudioFormat
 from speechgate.core.chat.server import Json
@@ -14,7 +14,7 @@ from speechgate.core.errors import InvalidRequestError
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.text_stream import TextStream
-from speechgate.routers.chat import audio, schemas
+from speechgate.routers.chat import audio
 from speechgate.routers.http.dependencies import GatewayDep, LimitsDep, MemoryDep, RecordDep
 from speechgate.routers.http.fields import Voice
 from speechgate.routers.http.json_body import JsonBody, JsonRoute
@@ -24,15 +24,8 @@ from speechgate.routers.http.streams import EVENT_STREAM, event_stream
 
 router = APIRouter(tags=["Chat"], route_class=JsonRoute)
 
-_TEXT_FIELDS = {
-    "content",
-    "refusal",
-    "reasoning",
-    "reasoning_content",
-    "thinking",
-    "summary",
-    "text",
-}
+_REASONING_FIELDS = {"reasoning", "reasoning_content", "thinking", "summary"}
+_TEXT_FIELDS = {"content", "refusal", "text", *_REASONING_FIELDS}
 _JOINED_FIELDS = {*_TEXT_FIELDS, "arguments", "input", "transcript", "data"}
 """Strings that arrive in pieces. Any other string, such as an id, is repeated whole."""
 
@@ -64,19 +57,33 @@ class ResponseBody(JsonBody):
     stream: bool = False
 
 
-@router.post("/v1/chat/completions", responses=ok_response(schemas.Completion, EVENT_STREAM))
+class Completion(BaseModel):
+    """With whatever else the LLM server sends."""
+
+    model: str
+    choices: list[dict[str, Any]]
+
+
+class ModelResponse(BaseModel):
+    """With whatever else the LLM server sends."""
+
+    model: str
+    output: list[Any]
+
+
+@router.post("/v1/chat/completions", responses=ok_response(Completion, EVENT_STREAM))
 async def chat(
     body: ChatBody, gateway: GatewayDep, limits: LimitsDep, memory: MemoryDep, record: RecordDep
 ) -> Response:
     """Ask the configured LLM server. Audio in the messages is transcribed first."""
     answer, speech = await gateway.chat(record, body.model), None
-    forwarded, text_stream = dict(body.model_extra or {}), TextStream(limits.max_speech_characters)
+    forwarded, script = dict(body.model_extra or {}), TextStream(limits.max_speech_characters)
     if "audio" in body.modalities:
         if forwarded.get("n", 1) != 1:
             raise InvalidRequestError("Only one answer can be spoken; leave 'n' out.", param="n")
         format = body.audio.format or ("pcm" if body.stream else "wav")
         output = OutputFormat("pcm" if format == "pcm16" else format)
-        request = SpeechRequest(text_stream, body.audio.voice, output=output)
+        request = SpeechRequest(script, body.audio.voice, output=output)
         speech = gateway.speak(record.part(), None, request)
     forwarded["messages"] = await audio.transcribe_messages(
         gateway, record, body.messages, limits.max_inputs
@@ -84,9 +91,10 @@ async def chat(
     if not (body.stream or speech):
         return _json(await answer.whole(forwarded))
 
-    chunks = answer.chunks(forwarded | {"stream_options": body.stream_options})
+    chunks = answer.stream(forwarded | {"stream_options": body.stream_options})
     if speech:
-        chunks = audio.with_speech(chunks, text_stream, speech, body.stream, memory)
+        sound = audio.deltas(speech) if body.stream else audio.whole_file(speech, memory)
+        chunks = audio.with_speech(chunks, script, sound)
     if body.stream:
         return event_stream(_filter_usage(chunks, bool(body.stream_options.get("include_usage"))))
     reply = _json(await _collect(chunks))
@@ -94,7 +102,7 @@ async def chat(
     return reply
 
 
-@router.post("/v1/responses", responses=ok_response(schemas.ModelResponse, EVENT_STREAM))
+@router.post("/v1/responses", responses=ok_response(ModelResponse, EVENT_STREAM))
 async def responses(body: ResponseBody, gateway: GatewayDep, record: RecordDep) -> Response:
     """Ask the configured LLM server through its own Responses API."""
     answer, forwarded = await gateway.chat(record, body.model), body.model_extra or {}
@@ -104,8 +112,8 @@ async def responses(body: ResponseBody, gateway: GatewayDep, record: RecordDep) 
             param="background",
         )
     if body.stream:
-        return event_stream(answer.response_events(forwarded), named=True)
-    return _json(await answer.response(forwarded))
+        return event_stream(answer.stream(forwarded, "responses"), named=True)
+    return _json(await answer.whole(forwarded, "responses"))
 
 
 def _json(reply: Json) -> Response:
@@ -145,11 +153,18 @@ def _merge(completion: Json, update: Json) -> None:
         elif isinstance(value, list) and isinstance(before, list):
             for item in value:
                 index = item.get("index") if isinstance(item, dict) else None
-                if same := index is not None and [e for e in before if e.get("index") == index]:
-                    _merge(same[0], item)
+                same = [] if index is None else [e for e in before if e.get("index") == index]
+                if same and not _is_another_call(item, same[-1]):
+                    _merge(same[-1], item)
                 else:
                     before.append(item)
         elif isinstance(value, str) and isinstance(before, str) and key in _JOINED_FIELDS:
             completion[key] += value
         elif value is not None and not (value == "" and before):
             completion[key] = value
+
+
+def _is_another_call(part: Json, call: Json) -> bool:
+    """Some servers give every tool call the same index."""
+    has_new_id = part.get("id") not in (None, "", call.get("id"))
+    return has_new_id and bool((part.get("function") or {}).get("name"))

@@ -17,7 +17,7 @@ from speechgate.routers.http.json_text import parse
 B = TypeVar("B", bound=BaseModel)
 
 _MEDIA_TYPE = re.compile(r"application/([\w.+-]+\+)?json\s*(;.*)?", re.I)
-_MAX_INLINE_BYTES = 2**16
+MAX_INLINE_BYTES = 2**16
 _BYTES_PER_VALUE = 64
 """What a parsed value counts against `max_memory_bytes`, beyond its written size."""
 
@@ -82,7 +82,7 @@ async def read_body(request: Request) -> bytes:
     """Gather the body. One growing buffer would be copied again and again on the event loop."""
     chunks = [b""]
     async for chunk in request.stream():
-        if len(chunks[-1]) < _MAX_INLINE_BYTES:
+        if len(chunks[-1]) < MAX_INLINE_BYTES:
             chunks[-1] += chunk
         else:
             chunks.append(chunk)
@@ -99,7 +99,7 @@ async def parse_json(
     Every JSON library holds the GIL for a whole text, so a large one is parsed in a worker.
     """
     try:
-        if len(data) < _MAX_INLINE_BYTES:
+        if len(data) < MAX_INLINE_BYTES:
             return validated(parse(data, subject, counted=False)[0], model)
         fields, values = await host.run_in_worker(parse, data, subject, True)
     except RecursionError:

@@ -1,5 +1,6 @@
-"""Turns JSON text into values, within limits. Workers import this, so it imports no framework."""
+"""Turns a body's JSON and base64 into values. Workers import this, so it imports no framework."""
 
+import base64
 import json
 import re
 from typing import Any
@@ -11,17 +12,18 @@ MAX_OBJECTS = 250_000
 """For strings, keys, arrays and objects, which take many times their written size in memory."""
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _EMPTY = re.compile(r"[\[{]\s*+[\]}]")
+_DATA_URL = re.compile(r"^data:[^,]{0,200},")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_CHECKED_AT_ONCE = 2**18
-"""A long text is checked in parts, so that other threads can take the GIL."""
 
 
 def parse(data: bytes, subject: str, counted: bool) -> tuple[dict[str, Any], int]:
     """The object, and if it is `counted`, the number of its values."""
     try:
-        text = data.decode(json.detect_encoding(data)) or "null"
+        text = data.decode("utf-8-sig") or "null"
         count = _count_values(text) if counted else 0
         value = json.loads(text)
+        if _SURROGATE.search(text):
+            value = json.loads(replace_surrogates(json.dumps(value, ensure_ascii=False)))
     except json.JSONDecodeError as error:
         reason = f"is not valid JSON: {error.msg.removesuffix(' at')} at position {error.pos}"
     except UnicodeDecodeError:
@@ -30,7 +32,7 @@ def parse(data: bytes, subject: str, counted: bool) -> tuple[dict[str, Any], int
         reason = "cannot be read: it has a number of thousands of digits"
     else:
         if isinstance(value, dict):
-            return _without_surrogates(value) if _SURROGATE.search(text) else value, count
+            return value, count
         reason = "must be a JSON object"
     raise InvalidRequestError(f"The {subject} {reason}.")
 
@@ -40,12 +42,7 @@ def replace_surrogates(text: str) -> str:
 
     JavaScript leaves them wherever it cuts a string in the middle of an emoji.
     """
-    try:
-        for start in range(0, 0 if text.isascii() else len(text), _CHECKED_AT_ONCE):
-            text[start : start + _CHECKED_AT_ONCE].encode()
-    except UnicodeEncodeError:
-        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def _count_values(text: str) -> int:
@@ -62,9 +59,6 @@ def _count_values(text: str) -> int:
     )
 
 
-def _without_surrogates(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {replace_surrogates(key): _without_surrogates(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [*map(_without_surrogates, value)]
-    return replace_surrogates(value) if isinstance(value, str) else value
+def base64_bytes(text: str) -> bytes:
+    """Data URLs and the line breaks of the `base64` command are accepted."""
+    return base64.b64decode("".join(_DATA_URL.sub("", text, 1).split()), validate=True)

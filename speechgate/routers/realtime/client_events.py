@@ -2,19 +2,22 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from speechgate.audio.encode import AudioFormat
+from speechgate.audio.windows import Chunking
+from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.tts.audio_stream import OutputFormat
-from speechgate.routers.http.fields import Text, Voice
+from speechgate.routers.http.fields import Voice
 from speechgate.routers.http.json_body import JsonBody
-from speechgate.routers.http.json_text import replace_surrogates
 
 SessionType = Literal["transcription", "realtime"]
-Id = Annotated[Text, Field(max_length=512)]
+Id = Annotated[str, Field(max_length=512)]
 
 _CODECS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
 _G711: dict[str, AudioFormat] = {"audio/pcmu": "ulaw", "audio/pcma": "alaw"}
+_PAUSE_BY_EAGERNESS = {"high": 0.5, "medium": 1.0, "auto": 1.0, "low": 2.0}
+"""Seconds of silence that end a turn with semantic_vad. A turn model shortens or lengthens them."""
 
 
 class Format(JsonBody):
@@ -35,8 +38,16 @@ class Transcription(JsonBody):
     model: Id | None = None
     language: Id | None = None
     languages: Annotated[list[Id], Field(max_length=200)] | None = None
-    prompt: Annotated[Text, Field(max_length=200_000)] | None = None
+    prompt: Annotated[str, Field(max_length=200_000)] | None = None
     keywords: Annotated[list[Id], Field(max_length=1000)] | None = None
+
+    def options(self, timed: bool) -> RecognitionOptions:
+        return RecognitionOptions(
+            languages=(self.language or "", *(self.languages or ())),
+            prompt=self.prompt or "",
+            keywords=tuple(self.keywords or ()),
+            timed=timed,
+        )
 
 
 class TurnDetection(JsonBody):
@@ -48,6 +59,12 @@ class TurnDetection(JsonBody):
     create_response: bool = True
     interrupt_response: bool = True
 
+    def chunking(self) -> Chunking:
+        pause = self.silence_duration_ms / 1000
+        if self.type == "semantic_vad":
+            pause = _PAUSE_BY_EAGERNESS[self.eagerness]
+        return Chunking(self.threshold, self.prefix_padding_ms / 1000, pause)
+
 
 class _Input(BaseModel):
     format: Format | None = None
@@ -58,7 +75,7 @@ class _Input(BaseModel):
 
 class Output(JsonBody):
     format: Format = Format()
-    voice: Annotated[Voice, AfterValidator(replace_surrogates), Field(max_length=512)] = "alloy"
+    voice: Annotated[Voice, Field(max_length=512)] = "alloy"
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
 
 
@@ -67,22 +84,24 @@ class _Audio(JsonBody):
     output: Output = Output()
 
 
-class Tool(JsonBody):
+class ToolChoice(JsonBody):
     type: Literal["function"] = "function"
     name: Id
-    description: Text | None = None
+
+    def for_chat(self) -> dict[str, Any]:
+        function = self.model_dump(exclude={"type"}, exclude_none=True)
+        return {"type": "function", "function": function}
+
+
+class Tool(ToolChoice):
+    description: str | None = None
     parameters: dict[str, Any] | None = None
-
-
-class ToolChoice(JsonBody):
-    type: Literal["function"]
-    name: Id
 
 
 class ResponseFields(JsonBody):
     """What a session sets for all of its responses, and `response.create` for one."""
 
-    instructions: Text = ""
+    instructions: str = ""
     output_modalities: Annotated[
         list[Literal["text", "audio"]], Field(min_length=1, max_length=2)
     ] = Field(default=["audio"])
@@ -90,6 +109,19 @@ class ResponseFields(JsonBody):
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
     parallel_tool_calls: bool | None = None
     max_output_tokens: Annotated[int, Field(ge=1, le=2**31)] | Literal["inf"] = "inf"
+
+    def for_chat(self) -> dict[str, Any]:
+        """The same settings, as fields of a chat completion."""
+        chat: dict[str, Any] = {}
+        if self.max_output_tokens != "inf":
+            chat["max_tokens"] = self.max_output_tokens
+        if self.tools:
+            chat["tools"] = [each.for_chat() for each in self.tools]
+            if (choice := self.tool_choice) != "auto":
+                chat["tool_choice"] = choice if isinstance(choice, str) else choice.for_chat()
+            if self.parallel_tool_calls is not None:
+                chat["parallel_tool_calls"] = self.parallel_tool_calls
+        return chat
 
 
 class _ResponseSettings(ResponseFields):
@@ -107,8 +139,8 @@ class Update(_ResponseSettings):
 
 class Part(JsonBody):
     type: Literal["input_text", "input_audio", "output_text", "output_audio", "text", "audio"]
-    text: Text | None = None
-    transcript: Text | None = None
+    text: str | None = None
+    transcript: str | None = None
     audio: str | None = None
 
 
@@ -126,13 +158,13 @@ class CallItem(_Item):
     type: Literal["function_call"]
     call_id: Id | None = None
     name: Id
-    arguments: Text
+    arguments: str
 
 
 class OutputItem(_Item):
     type: Literal["function_call_output"]
     call_id: Id
-    output: Text = ""
+    output: str = ""
 
 
 class Reference(JsonBody):

@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from speechgate.core.errors import InvalidRequestError, UnauthorizedError
 from speechgate.core.requests.keys import Key, Keys, bearer_token
 from speechgate.core.requests.record import caller, new_id
+from speechgate.routers.http import json_text
 from speechgate.routers.http.dependencies import BroadcastDep, GatewayDep, KeysDep
 from speechgate.routers.http.json_body import JsonBody, JsonRoute, validated
 from speechgate.routers.realtime.client_events import Update
@@ -85,7 +86,7 @@ def _update(session: Any) -> Update:
 
 
 def _pack(session: dict[str, Any]) -> str:
-    data = json.dumps(session, ensure_ascii=False).encode(errors="surrogatepass")
+    data = json.dumps(session, ensure_ascii=False).encode()
     if len(data) <= _MAX_SESSION_BYTES:
         packed = base64.urlsafe_b64encode(zlib.compress(data)).decode().rstrip("=")
         if len(packed) <= _MAX_SECRET_BYTES:
@@ -101,6 +102,7 @@ def _unpack(packed: str) -> Any:
     """Anyone can sign for a server that has no keys, so even signed data may be malformed."""
     try:
         compressed = base64.urlsafe_b64decode(packed + "==")
-        return json.loads(zlib.decompressobj().decompress(compressed, _MAX_SESSION_BYTES))
-    except (ValueError, RecursionError, zlib.error):
+        data = zlib.decompressobj().decompress(compressed, _MAX_SESSION_BYTES)
+        return json_text.parse(data, "secret", counted=False)[0]
+    except (InvalidRequestError, ValueError, RecursionError, zlib.error):
         raise UnauthorizedError("The client secret cannot be read. Ask for a new one.") from None

@@ -3,103 +3,84 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
-from speechgate.audio.windows import Chunking
+import orjson
+from pydantic import BaseModel
+
+from speechgate.core.conversation.conversation import OPERATION, TurnOptions
+from speechgate.core.conversation.response import ResponseOptions
 from speechgate.core.errors import GatewayError, InvalidRequestError, ModelNotFoundError
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.record import Record
 from speechgate.core.stt.recognizer import RecognitionOptions
-from speechgate.routers.realtime.client_events import (
-    Format,
-    SessionType,
-    Transcription,
-    TurnDetection,
-    Update,
-)
-from speechgate.routers.realtime.response_config import HOSTED_MODELS, ResponseConfig
+from speechgate.core.tts.speech import SpeechRequest
+from speechgate.core.tts.text_stream import TextStream
+from speechgate.routers.realtime import client_events as client
 
-OPERATION = "realtime"
+M = TypeVar("M", bound=BaseModel)
 
-_PAUSE_BY_EAGERNESS = {"high": 0.5, "medium": 1.0, "auto": 1.0, "low": 2.0}
-"""Seconds of silence that end a turn, for each eagerness of semantic_vad. A turn model shortens
-or lengthens them.
-"""
+_HOSTED_MODELS = re.compile(r"gpt-(4o-(mini-)?)?realtime(?!-whisper).*")
+"""OpenAI's names for conversation models. Each stands for the default LLM."""
 _MANUAL_MODELS = re.compile("gpt-realtime-whisper|gpt-live-transcribe")
 """OpenAI has no turn detection for these models, so their clients commit without turning it off."""
+_READ_ALOUD = re.compile(r"\s*Read the user text aloud verbatim\b", re.I)
+"""The Agents SDK's instructions start with this when it uses a session as a voice."""
 _LEGACY_FIELDS = {"input_audio_format", "input_audio_transcription", "turn_detection"}
 _LOGPROBS = "item.input_audio_transcription.logprobs"
+_MAX_SETTINGS_BYTES = 2**19
 
 
 @dataclass(frozen=True)
 class Config:
-    type: SessionType = "transcription"
-    settled: bool = False
-    """The client has made the session's type plain, and it can no longer change."""
-    transcription: Transcription | None = None
-    format: Format = field(default_factory=Format)
-    chosen_detection: TurnDetection | Literal["default"] | None = "default"
+    chosen_type: client.SessionType | None = None
+    """None until the client has made the session's type plain. Then it cannot change."""
+    assumed_type: client.SessionType = "transcription"
+    format: client.Format = field(default_factory=client.Format)
+    transcription: client.Transcription | None = None
+    chosen_detection: client.TurnDetection | Literal["default"] | None = "default"
     logprobs: bool = False
-    responses: ResponseConfig = field(default_factory=ResponseConfig)
+    llm: str = "gpt-realtime"
+    responses: client.ResponseFields = field(default_factory=client.ResponseFields)
+    output: client.Output = field(default_factory=client.Output)
 
     @classmethod
     async def from_url(cls, gateway: Gateway, model: str | None, intent: str | None) -> Self:
         """The settings that a session starts with. `model` may name a recognizer or an LLM."""
-        hosted, transcribes = HOSTED_MODELS.fullmatch(model or ""), intent == "transcription"
-        if transcribes or not model:
-            transcription = Transcription(model=model) if model and not hosted else None
-            return cls(settled=transcribes, transcription=transcription)
-        conversation = cls("realtime", responses=ResponseConfig(model))
+        hosted = _HOSTED_MODELS.fullmatch(model or "")
+        transcription = client.Transcription(model=model) if model and not hosted else None
+        if intent == "transcription":
+            return cls("transcription", transcription=transcription)
         if hosted:  # the SDK's transcription examples also connect with these names
-            return conversation
-        try:
-            gateway.check_transcription(model, RecognitionOptions())
-        except ModelNotFoundError:
-            with suppress(GatewayError):
-                await gateway.chat(Record(OPERATION), model)
-                return replace(conversation, settled=True)
-            raise
-        return cls(transcription=Transcription(model=model))
+            return cls(assumed_type="realtime", llm=hosted[0])
+        if model:
+            try:
+                gateway.check_transcription(model, RecognitionOptions())
+            except ModelNotFoundError:
+                with suppress(GatewayError):
+                    await gateway.chat(Record(OPERATION), model)
+                    return cls("realtime", llm=model)
+                raise
+        return cls(transcription=transcription)
 
     @property
-    def converses(self) -> bool:
-        return self.settled and self.type == "realtime"
+    def type(self) -> client.SessionType:
+        return self.chosen_type or self.assumed_type
 
     @property
-    def recognizer(self) -> str | None:
-        return self.transcription.model if self.transcription else None
-
-    @property
-    def detection(self) -> TurnDetection | None:
+    def detection(self) -> client.TurnDetection | None:
         chosen = self.chosen_detection
         if chosen == "default":
-            manual = self.type == "transcription" and _MANUAL_MODELS.match(self.recognizer or "")
-            chosen = None if manual else TurnDetection()
-        if chosen and not self.converses:
+            model = self.type == "transcription" and self.transcription and self.transcription.model
+            chosen = None if _MANUAL_MODELS.match(model or "") else client.TurnDetection()
+        if chosen and self.chosen_type != "realtime":
             return chosen.model_copy(update={"create_response": False})
         return chosen
 
-    def chunking(self) -> Chunking | None:
-        if not (detection := self.detection):
-            return None
-        pause = detection.silence_duration_ms / 1000
-        if detection.type == "semantic_vad":
-            pause = _PAUSE_BY_EAGERNESS[detection.eagerness]
-        return Chunking(detection.threshold, detection.prefix_padding_ms / 1000, pause)
-
-    def options(self) -> RecognitionOptions:
-        given = self.transcription or Transcription()
-        return RecognitionOptions(
-            languages=(given.language or "", *(given.languages or ())),
-            prompt=given.prompt or "",
-            keywords=tuple(given.keywords or ()),
-            timed=self.logprobs,
-        )
-
-    def updated(self, update: Update) -> Self:
+    def updated(self, update: client.Update) -> Self:
         """Return this config with `update` applied. Fields that it omits keep their values."""
-        type = update.type or (self.type if self.settled else "transcription")
-        if self.settled and type != self.type:
+        type = update.type or self.chosen_type or "transcription"
+        if self.chosen_type not in (None, type):
             raise InvalidRequestError(
                 f"This is a {self.type} session, and its type cannot change. Connect again, with "
                 "?model=gpt-realtime to converse or ?intent=transcription to transcribe.",
@@ -116,36 +97,89 @@ class Config:
             changes = audio_input.transcription.model_dump(exclude_unset=True)
             if changes.keys() & {"language", "languages"}:
                 changes = {"language": None, "languages": None} | changes
-            transcription = (transcription or Transcription()).model_copy(update=changes)
+            transcription = (transcription or client.Transcription()).model_copy(update=changes)
         sets_detection = "turn_detection" in audio_input.model_fields_set
         detection = audio_input.turn_detection if sets_detection else self.chosen_detection
         return replace(
-            self,
-            type=type,
-            settled=True,
-            transcription=transcription,
+            self._with_responses(update) if type == "realtime" else self,
+            chosen_type=type,
             format=audio_input.format or self.format,
+            transcription=transcription,
             chosen_detection=detection,
             logprobs=self.logprobs if update.include is None else _LOGPROBS in update.include,
-            responses=self.responses.updated(update) if type == "realtime" else self.responses,
+            llm=update.model or self.llm,
+        )
+
+    def _with_responses(self, given: client.Update | client.ResponseRequest) -> Self:
+        if given.prompt:
+            raise InvalidRequestError(
+                "Stored prompts are not served. Send the text as 'instructions'.", param="prompt"
+            )
+        responses = _merged(self.responses, given)
+        try:
+            size = len(orjson.dumps(dict(responses), BaseModel.model_dump))
+        except orjson.JSONEncodeError as error:
+            raise InvalidRequestError(f"'tools' cannot be used: {error}.", param="tools") from None
+        if size > _MAX_SETTINGS_BYTES:
+            raise InvalidRequestError(
+                f"'instructions' and 'tools' are over the limit of {_MAX_SETTINGS_BYTES:,} bytes.",
+                param="instructions",
+            )
+        return replace(self, responses=responses, output=_merged(self.output, given.audio.output))
+
+    def turn_options(self) -> TurnOptions:
+        given, detection = self.transcription or client.Transcription(), self.detection
+        return TurnOptions(
+            codec=self.format.codec(),
+            detection=detection.chunking() if detection else None,
+            uses_turn_model=bool(detection and detection.type == "semantic_vad"),
+            model=given.model,
+            recognition=given.options(timed=self.logprobs),
+            # Early words cost drafts, so a conversation has them only if it asks for transcription.
+            early_words=bool(self.transcription) or self.chosen_type != "realtime",
+            keeps_history=self.type == "realtime",
+            interrupts=bool(detection and detection.interrupt_response),
+            response=self.response_options() if detection and detection.create_response else None,
+        )
+
+    def response_options(self, request: client.ResponseRequest | None = None) -> ResponseOptions:
+        config = self._with_responses(request) if request else self
+        fields, output = config.responses, config.output
+        spoken = "audio" in fields.output_modalities
+        return ResponseOptions(
+            model=None if _HOSTED_MODELS.fullmatch(self.llm) else self.llm,
+            instructions=fields.instructions,
+            chat_fields=fields.for_chat(),
+            voice=output.voice,
+            audio=output.format.output(output.speed) if spoken else None,
+            read_aloud=bool(_READ_ALOUD.match(fields.instructions)),
+            in_conversation=not request or request.conversation == "auto",
+            metadata=request.metadata if request else None,
         )
 
     async def described(self, gateway: Gateway, id: str) -> dict[str, Any]:
         """The `session` of a server event. Raises if the models cannot follow these settings."""
         session: dict[str, Any] = {"object": "realtime.transcription_session", "audio": {}}
         if self.type == "realtime":
-            session = {"object": "realtime.session"} | await self.responses.described(gateway)
+            options, record = self.response_options(), Record(OPERATION)
+            if options.model:
+                await gateway.chat(record, options.model)
+            if options.audio and self.output.model_fields_set:
+                request = SpeechRequest(TextStream(0), options.voice, output=options.audio)
+                gateway.speak(record, None, request)
+            output = self.output.model_dump() | {"format": self.output.format.describe()}
+            session = {"object": "realtime.session", "model": self.llm, "audio": {"output": output}}
+            session |= self.responses.model_dump(exclude_none=True)
         session["audio"]["input"] = self._described_input(gateway)
         include = [_LOGPROBS] if self.logprobs else None
         return {"id": id, "type": self.type, "include": include} | session
 
     def _described_input(self, gateway: Gateway) -> dict[str, Any]:
-        transcription = None
+        given, transcription = self.transcription or client.Transcription(), None
         # A session that only reads aloud needs no recognizer.
         if self.transcription or self.type == "transcription":
-            model = gateway.check_transcription(self.recognizer, self.options())
-            given = (self.transcription or Transcription()).model_dump(exclude_none=True)
-            transcription = given | {"model": model}
+            model = gateway.check_transcription(given.model, given.options(self.logprobs))
+            transcription = given.model_dump(exclude_none=True) | {"model": model}
         detection = self.detection
         hidden = {"eagerness"} if detection and detection.type == "server_vad" else set()
         if self.type == "transcription":
@@ -156,3 +190,9 @@ class Config:
             "turn_detection": detection and detection.model_dump(exclude=hidden),
             "noise_reduction": None,
         }
+
+
+def _merged(current: M, given: BaseModel) -> M:
+    """`current` with those of its fields that `given` sets."""
+    names = given.model_fields_set & type(current).model_fields.keys()
+    return current.model_copy(update={name: getattr(given, name) for name in names})

@@ -1,86 +1,133 @@
-"""Tells the client of a conversation's items and responses."""
+"""Turns a conversation's events into the Realtime API's, and sends them in order."""
 
+import asyncio
 import base64
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+import orjson
+
 from speechgate.core.conversation.items import FunctionCall, FunctionOutput, Item, Message
-from speechgate.core.conversation.response import Response
+from speechgate.core.conversation.response import Response, ResponseState
+from speechgate.core.errors import GatewayError
 from speechgate.core.requests.record import new_id
+from speechgate.core.stt.live import LiveTranscription
+from speechgate.core.stt.turns import Turn
 from speechgate.routers.http.errors import error_detail
-from speechgate.routers.realtime.outbox import Outbox
+from speechgate.routers.http.replies import languages, logprobs
 
 _STATUS_AND_REASON = {
-    None: ("in_progress", None),
-    "completed": ("completed", None),
-    "cut_short": ("incomplete", "max_output_tokens"),
-    "interrupted": ("cancelled", "turn_detected"),
-    "cancelled": ("cancelled", "client_cancelled"),
-    "failed": ("failed", None),
+    ResponseState.IN_PROGRESS: ("in_progress", None),
+    ResponseState.COMPLETED: ("completed", None),
+    ResponseState.CUT_SHORT: ("incomplete", "max_output_tokens"),
+    ResponseState.INTERRUPTED: ("cancelled", "turn_detected"),
+    ResponseState.CANCELLED: ("cancelled", "client_cancelled"),
+    ResponseState.FAILED: ("failed", None),
 }
 
 
 class ServerEvents:
-    """A conversation's `Observer`."""
+    """`send` never waits. Whatever sends without end calls `flush`, which keeps the queue short."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._send, self._outbox, self._conversation_id = outbox.send, outbox, new_id("conv")
+    def __init__(self) -> None:
+        self._unsent: asyncio.Queue[bytes] = asyncio.Queue()
+        self._conversation_id = new_id("conv")
 
-    async def flush(self) -> None:
-        await self._outbox.flush()
+    def send(self, type: str, **fields: Any) -> None:
+        self._unsent.put_nowait(orjson.dumps({"event_id": new_id("event"), "type": type, **fields}))
+
+    async def flush(self, above: int = 0) -> None:
+        """Wait until every event has been sent. With `above`, only if more than that are queued."""
+        if not above or self._unsent.qsize() > above:
+            await self._unsent.join()
+
+    async def deliver(self, send: Callable[[str], Awaitable[None]]) -> None:
+        while True:
+            await send((await self._unsent.get()).decode())
+            self._unsent.task_done()
+
+    def speech_started(self, turn: Turn) -> None:
+        start = round(1000 * turn.start)
+        self.send("input_audio_buffer.speech_started", item_id=turn.id, audio_start_ms=start)
+
+    def transcript_delta(self, turn: Turn, delta: str) -> None:
+        self._send_transcription("delta", turn, delta=delta)
+
+    def speech_stopped(self, turn: Turn) -> None:
+        end = round(1000 * (turn.start + turn.seconds))
+        self.send("input_audio_buffer.speech_stopped", item_id=turn.id, audio_end_ms=end)
+
+    def turn_committed(self, item: Item, previous_id: str | None) -> None:
+        self.send("input_audio_buffer.committed", item_id=item.id, previous_item_id=previous_id)
+        self.item_added(item, previous_id)
+
+    def turn_transcribed(self, turn: Turn, job: LiveTranscription, timed: bool) -> None:
+        fields = {"transcript": job.text, "languages": languages(job.segments)}
+        fields |= {"logprobs": logprobs(job.segments)} if timed else {}
+        usage = {"type": "duration", "seconds": round(turn.seconds, 3)}
+        self._send_transcription("completed", turn, usage=usage, **fields)
+
+    def turn_failed(self, turn: Turn, error: GatewayError) -> None:
+        """Clients end the session on an `error` event, so only the turn is reported as failed."""
+        self._send_transcription("failed", turn, error=error_detail(error))
 
     def item_added(self, item: Item, previous_id: str | None) -> None:
         for stage in ("added", "done"):
             self._send_item(stage, item, previous_id)
 
     def item_deleted(self, item: Item) -> None:
-        self._send("conversation.item.deleted", item_id=item.id)
+        self.send("conversation.item.deleted", item_id=item.id)
 
     def response_started(self, response: Response) -> None:
-        self._send("response.created", response=self._response(response))
+        self.send("response.created", response=self._response(response))
 
     def output_started(self, response: Response, item: Item) -> None:
         self._send_output("added", response, item)
         if isinstance(item, Message):
-            self._send("response.content_part.added", **_part_of(response), part=_part(item))
+            self.send("response.content_part.added", **_part_of(response), part=_part(item))
 
-    def text(self, response: Response, delta: str) -> None:
+    def text_delta(self, response: Response, delta: str) -> None:
         kind = "output_audio_transcript" if response.options.audio else "output_text"
-        self._send(f"response.{kind}.delta", **_part_of(response), delta=delta)
+        self.send(f"response.{kind}.delta", **_part_of(response), delta=delta)
 
-    def audio(self, response: Response, delta: bytes) -> None:
+    def audio_delta(self, response: Response, delta: bytes) -> None:
         encoded = base64.b64encode(delta).decode()
-        self._send("response.output_audio.delta", **_part_of(response), delta=encoded)
+        self.send("response.output_audio.delta", **_part_of(response), delta=encoded)
 
     def output_done(self, response: Response, item: Item) -> None:
         if isinstance(item, FunctionCall):
             call = _place(response, item) | {"item_id": item.id, "call_id": item.call_id}
             prefix = "response.function_call_arguments"
-            self._send(f"{prefix}.delta", **call, delta=item.text)
-            self._send(f"{prefix}.done", **call, name=item.name, arguments=item.text)
+            self.send(f"{prefix}.delta", **call, delta=item.text)
+            self.send(f"{prefix}.done", **call, name=item.name, arguments=item.text)
         elif isinstance(item, Message):
             part = _part_of(response)
             if item.spoken:
-                self._send("response.output_audio.done", **part)
-                self._send("response.output_audio_transcript.done", **part, transcript=item.said)
+                self.send("response.output_audio.done", **part)
+                self.send("response.output_audio_transcript.done", **part, transcript=item.said)
             else:
-                self._send("response.output_text.done", **part, text=item.text)
-            self._send("response.content_part.done", **part, part=_part(item))
+                self.send("response.output_text.done", **part, text=item.text)
+            self.send("response.content_part.done", **part, part=_part(item))
         self._send_output("done", response, item)
 
     def response_done(self, response: Response) -> None:
-        self._send("response.done", response=self._response(response))
+        self.send("response.done", response=self._response(response))
+
+    def _send_transcription(self, stage: str, turn: Turn, **fields: Any) -> None:
+        type = f"conversation.item.input_audio_transcription.{stage}"
+        self.send(type, item_id=turn.id, content_index=0, **fields)
 
     def _send_item(self, stage: str, item: Item, previous_id: str | None) -> None:
-        self._send(f"conversation.item.{stage}", item=describe(item), previous_item_id=previous_id)
+        self.send(f"conversation.item.{stage}", item=describe(item), previous_item_id=previous_id)
 
     def _send_output(self, stage: str, response: Response, item: Item) -> None:
-        self._send(f"response.output_item.{stage}", **_place(response, item), item=describe(item))
+        self.send(f"response.output_item.{stage}", **_place(response, item), item=describe(item))
         if item in response.history.items:
             self._send_item(stage, item, response.history.id_before(item))
 
     def _response(self, response: Response) -> dict[str, Any]:
         options = response.options
-        status, reason = _STATUS_AND_REASON[response.outcome]
+        status, reason = _STATUS_AND_REASON[response.state]
         error = response.error and error_detail(response.error)
         details = {"type": status, "reason": reason, "error": error} if reason or error else None
         return {
@@ -93,7 +140,7 @@ class ServerEvents:
             "output_modalities": ["audio" if options.audio else "text"],
             "max_output_tokens": options.chat_fields.get("max_tokens", "inf"),
             "metadata": options.metadata,
-            "usage": _usage(response) if response.outcome else None,
+            "usage": None if status == "in_progress" else _usage(response.record.measures),
         }
 
 
@@ -125,12 +172,11 @@ def _place(response: Response, item: Item) -> dict[str, Any]:
 
 def _part_of(response: Response) -> dict[str, Any]:
     """The fields that locate the one content part of the response's message."""
-    assert response.message
     return _place(response, response.message) | {"item_id": response.message.id, "content_index": 0}
 
 
-def _usage(response: Response) -> dict[str, Any]:
-    read, written = response.tokens
+def _usage(measures: dict[str, float]) -> dict[str, Any]:
+    read, written = int(measures.get("prompt_tokens", 0)), int(measures.get("completion_tokens", 0))
     return {
         "input_tokens": read,
         "output_tokens": written,

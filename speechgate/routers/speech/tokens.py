@@ -6,7 +6,7 @@ from typing import Annotated, Any, BinaryIO
 
 import orjson
 from fastapi import APIRouter, Depends, Request, Response
-from pydantic import AliasChoices, Field, PlainValidator
+from pydantic import AliasChoices, BaseModel, Field, PlainValidator
 
 from speechgate.audio.encode import AudioFormat
 from speechgate.core.scheduling import host
@@ -17,7 +17,6 @@ from speechgate.routers.http.json_body import JsonBody, is_json, read_json, vali
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.streams import StreamedReply, WholeFile
 from speechgate.routers.http.uploads import documented_form, read_form, upload
-from speechgate.routers.speech import schemas
 from speechgate.routers.speech.token_text import read_tokens, write_tokens
 
 router = APIRouter(tags=["Speech tokens"])
@@ -31,6 +30,14 @@ def _ids_or_text(value: Any) -> Any:
 
 class TokenizeForm(JsonBody):
     model: str | None = None
+
+
+class SpeechTokens(BaseModel):
+    model: str
+    tokens: list[int]
+    rate: int
+    text: str
+    duration: float
 
 
 class DetokenizeBody(JsonBody):
@@ -50,7 +57,7 @@ class DetokenizeBody(JsonBody):
 @router.post(
     "/v1/audio/tokenize",
     openapi_extra=documented_form("file", TokenizeForm),
-    responses=ok_response(schemas.SpeechTokens),
+    responses=ok_response(SpeechTokens),
 )
 async def tokenize(request: Request, gateway: GatewayDep, record: RecordDep) -> Response:
     """A recording's speech tokens, as ids and as text."""
@@ -63,21 +70,18 @@ async def tokenize(request: Request, gateway: GatewayDep, record: RecordDep) -> 
     return Response(orjson.dumps(reply), media_type="application/json")
 
 
-async def _read_detokenize_request(
-    request: Request,
-) -> AsyncIterator[tuple[DetokenizeBody, BinaryIO | None]]:
+_Parsed = tuple[DetokenizeBody, BinaryIO | None]
+
+
+async def _read_detokenize_request(request: Request) -> AsyncIterator[_Parsed]:
+    """As a dependency, this keeps an uploaded file open until the reply has been sent."""
     if is_json(request.headers):
-        body = await read_json(request, DetokenizeBody)
-        given = body.reference
-        yield body, io.BytesIO(await decode_base64(given, "reference")) if given else None
+        yield await read_json(request, DetokenizeBody), None
         return
-    # As a dependency, this keeps the uploaded file open until the reply has been sent.
     async with read_form(request) as form:
         fields = {name: value for name, value in form.items() if value != ""}
         file = None if isinstance(fields.get("reference", ""), str) else fields.pop("reference")
-        body = validated(fields, DetokenizeBody)
-        inline = body.reference and io.BytesIO(await decode_base64(body.reference, "reference"))
-        yield body, getattr(file, "file", inline or None)
+        yield validated(fields, DetokenizeBody), getattr(file, "file", None)
 
 
 _DETOKENIZE_OPENAPI = documented_form("reference", DetokenizeBody, required="tokens")
@@ -95,15 +99,14 @@ _DETOKENIZE_OPENAPI["requestBody"]["content"]["application/json"] = {
 async def detokenize(
     gateway: GatewayDep,
     record: RecordDep,
-    parsed: Annotated[tuple[DetokenizeBody, BinaryIO | None], Depends(_read_detokenize_request)],
+    parsed: Annotated[_Parsed, Depends(_read_detokenize_request)],
 ) -> Response:
     """The audio of speech tokens, in the voice of `reference` if there is one."""
     body, voice = parsed
+    if body.reference:
+        voice = io.BytesIO(await decode_base64(body.reference, "reference"))
     output = OutputFormat(body.response_format, body.sample_rate, body.speed)
-    ids = (
-        await host.run_in_worker(read_tokens, body.tokens)
-        if isinstance(body.tokens, str)
-        else body.tokens
-    )
+    if isinstance(ids := body.tokens, str):
+        ids = await host.run_in_worker(read_tokens, ids)
     job = gateway.detokenize(record, body.model, ids, voice, output)
     return StreamedReply(job.stream(), job.media_type) if body.stream else WholeFile(job)

@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -19,7 +19,7 @@ from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.routers.triton import tensors
 
 _IN_MEMORY_BYTES = 2**20
-_CONCURRENT_READS, _TURN_SECONDS = 2, 1.0
+_TURN_SECONDS = 1.0
 
 
 class Message:
@@ -28,11 +28,23 @@ class Message:
     def __init__(self, data: Any) -> None:
         self.arrived = isinstance(data, bytes)
         """False if the client ended its stream instead."""
-        self._data, self.size = data, len(data) if self.arrived else 0
+        self._data, self._size = data, len(data) if self.arrived else 0
         self.header = messages.ModelInferRequest()
         """The request's id and model, without its tensors."""
 
-    def unpack(self, file: Any) -> tuple[Recording, RecognitionOptions]:
+    @asynccontextmanager
+    async def unpacked(
+        self, admission: Admission, record: Record
+    ) -> AsyncIterator[tuple[Recording, RecognitionOptions]]:
+        admission.reserve_spool(record, self._size)
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
+            with admission.hold_memory() as memory:
+                # A message may be as large as an upload, which can be more than the whole budget.
+                memory.resize(min(self._size, admission.limits.max_memory_bytes // 2))
+                request = await host.run(self._unpack, file)
+            yield request
+
+    def _unpack(self, file: Any) -> tuple[Recording, RecognitionOptions]:
         try:
             request = messages.ModelInferRequest.FromString(self._data)
         except (DecodeError, TypeError):
@@ -41,42 +53,20 @@ class Message:
             self._data = None
         for field in ("id", "model_name", "model_version"):
             setattr(self.header, field, getattr(request, field))
-        return tensors.read_request(request, file)
-
-
-class Intake:
-    def __init__(self, admission: Admission) -> None:
-        self._admission = admission
-        self._turns = asyncio.Semaphore(_CONCURRENT_READS)
-
-    async def read(self, context: Any) -> Message:
-        """Read a call's only message.
-
-        gRPC tells a message's size only once all of it is in memory, too late to refuse it. So
-        calls take turns to be read. A turn is short, so that a slow sender holds up no others.
-        """
-        await self._turns.acquire()
-        reading = asyncio.ensure_future(context.read())
         try:
-            try:
-                await asyncio.wait([reading], timeout=_TURN_SECONDS)
-            finally:
-                self._turns.release()
-            return Message(await reading)
-        finally:
-            reading.cancel()
+            return tensors.read_request(request, file)
+        except OSError as error:
+            raise spool_error(error) from None
 
-    @asynccontextmanager
-    async def unpacked(
-        self, record: Record, message: Message
-    ) -> AsyncIterator[tuple[Recording, RecognitionOptions]]:
-        self._admission.reserve_spool(record, message.size)
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
-            with self._admission.hold_memory() as memory:
-                # A message may be as large as an upload, which can be more than the whole budget.
-                memory.resize(min(message.size, self._admission.limits.max_memory_bytes // 2))
-                try:
-                    request = await host.run(message.unpack, file)
-                except OSError as error:
-                    raise spool_error(error) from None
-            yield request
+
+async def read_in_turn(context: Any, turns: asyncio.Semaphore) -> Message:
+    """Read a call's only message.
+
+    gRPC tells a message's size only once all of it is in memory, too late to refuse it. So calls
+    take turns to be read. A turn is short, so that a slow sender holds up no others.
+    """
+    with ExitStack() as stack:
+        async with turns:
+            stack.callback((reading := asyncio.ensure_future(context.read())).cancel)
+            await asyncio.wait([reading], timeout=_TURN_SECONDS)
+        return Message(await reading)

@@ -1,5 +1,6 @@
 """Triton's gRPC service (KServe v2), as TensorRT-LLM's Whisper client uses it."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
@@ -11,13 +12,12 @@ from speechgate import __version__
 from speechgate.core import errors
 from speechgate.core.concurrency import race
 from speechgate.core.gateway import Gateway
-from speechgate.core.health import Health
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.keys import Key
 from speechgate.core.requests.record import Record, acting_as, request_id
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.routers.triton import tensors
-from speechgate.routers.triton.intake import Intake, Message
+from speechgate.routers.triton.intake import Message, read_in_turn
 
 OPERATION = "triton"
 _SERVICE = "inference.GRPCInferenceService"
@@ -35,6 +35,7 @@ _STATUS_CODES: dict[type[Exception], grpc.StatusCode] = {
     errors.StalledError: grpc.StatusCode.DEADLINE_EXCEEDED,
     errors.StoppedError: grpc.StatusCode.CANCELLED,
 }
+_CONCURRENT_READS = 2
 _DEADLINE_MARGIN = 0.02
 """Seconds to time out early, because gRPC's own deadline looks like a client disconnect."""
 _UPLOAD_STALL_FACTOR = 5
@@ -44,12 +45,9 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Service:
-    def __init__(
-        self, gateway: Gateway, admission: Admission, health: Health, open_listings: bool
-    ) -> None:
-        self._gateway, self._admission, self._health = gateway, admission, health
-        self._open_listings = open_listings
-        self._intake = Intake(admission)
+    def __init__(self, gateway: Gateway, admission: Admission, open_listings: bool) -> None:
+        self._gateway, self._admission, self._health = gateway, admission, admission.health
+        self._open_listings, self._read_turns = open_listings, asyncio.Semaphore(_CONCURRENT_READS)
 
     def create_server(self) -> grpc.aio.Server:
         unary_methods = {
@@ -64,14 +62,11 @@ class Service:
         # lets us check the API key before reading the message.
         handlers["ModelInfer"] = grpc.stream_unary_rpc_method_handler(self.infer)
         handlers["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(self.stream_infer)
-        largest = min(self._admission.limits.max_upload_bytes, 2**31 - 1)
+        max_bytes = min(self._admission.limits.max_upload_bytes, 2**31 - 1)
         return grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(_SERVICE, handlers)],
             options=[
-                (
-                    "grpc.max_receive_message_length",
-                    largest,
-                ),
+                ("grpc.max_receive_message_length", max_bytes),
                 ("grpc.so_reuseport", 0),  # otherwise a second server could silently share the port
             ],
         )
@@ -101,13 +96,11 @@ class Service:
         return metadata_fields | {"inputs": inputs, "outputs": [tensors.OUTPUT]}
 
     async def infer(self, _: Any, context: Context) -> Any:
-        record = _record(context)
+        record, limits = _record(context), self._admission.limits
         async with _abort_on_error(context, record.id), self._admit(record, context):
             record.receiving = True
-            async with self._admission.limits.stall_timeout(
-                "The request did not arrive", _UPLOAD_STALL_FACTOR
-            ):
-                message = await self._intake.read(context)
+            async with limits.stall_timeout("The request did not arrive", _UPLOAD_STALL_FACTOR):
+                message = await read_in_turn(context, self._read_turns)
             record.receiving = False
             async with aclosing(self._partial_transcripts(record, message)) as texts:
                 async for text in texts:
@@ -156,7 +149,7 @@ class Service:
 
     async def _partial_transcripts(self, record: Record, message: Message) -> AsyncGenerator[str]:
         """Yield the transcript so far after each segment, or one empty string if there is none."""
-        async with self._intake.unpacked(record, message) as (recording, options):
+        async with message.unpacked(self._admission, record) as (recording, options):
             model, text = _model(message.header.model_name, message.header.model_version), ""
             job = self._gateway.transcribe(record, model, recording, options)
             async with aclosing(job.segments()) as segments:

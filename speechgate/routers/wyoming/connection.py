@@ -1,6 +1,7 @@
 """Serves one Wyoming connection: describe, transcription, and speech from text."""
 
 import asyncio
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from wyoming.event import Event, Eventable, async_read_event, async_write_event
 from wyoming.ping import Pong
 from wyoming.tts import SynthesizeStopped
 
+from speechgate.audio.pcm import PcmStream
 from speechgate.core import errors
 from speechgate.core.concurrency import race
 from speechgate.core.gateway import Gateway
@@ -18,7 +20,6 @@ from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.keys import NO_KEY
 from speechgate.core.requests.record import Record
 from speechgate.core.stt.recognizer import RecognitionOptions
-from speechgate.core.stt.turns import TurnDetector
 from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.text_stream import TextStream
 from speechgate.routers.wyoming.events import Format, Synthesize, Transcribe, describe, parse_event
@@ -113,41 +114,29 @@ class Connection:
             elif event.type in ("synthesize", "synthesize-start"):
                 self._record = Record(SPEECH)
                 async with self._admission.admit(self._record, None):
-                    if event.type == "synthesize" and "text" not in (event.data or {}):
-                        raise errors.InvalidRequestError("'text' is required.")
-                    await self._synthesize(
-                        parse_event(event, Synthesize), event.type != "synthesize"
-                    )
+                    await self._synthesize(event)
 
     async def _transcribe(self, request: Transcribe, first: Event) -> None:
-        """Transcribe audio as it arrives, so that little work remains at `audio-stop`."""
         keywords = (*request.transcript_names, *request.transcript_terms)
         options = RecognitionOptions((request.language,), keywords=keywords)
         job = self._gateway.transcribe_live(self._record, request.name, options, set())
-        format = parse_event(first, Format)
-        detector = TurnDetector(format.stream())
-        turn = detector.begin()
-
-        async def feed(event: Event, format: Format) -> None:
-            while event.type != "audio-stop":
-                if event.type == "audio-chunk":
-                    if (given := parse_event(event, Format)) != format:
-                        format, detector.stream = given, given.stream()
-                    async for _ in detector.append(event.payload or b""):
-                        pass
-                event = await self._next_event()
-            detector.commit()
-            await asyncio.Future()
-
-        async def recognize() -> None:
-            async for _ in job.deltas(turn, early=False):
-                pass
-
-        await race(recognize(), feed(first, format))
+        await job.read_as_one_turn(self._audio(first))
         language = job.segments[0].hypothesis.language if job.segments else None
         await self._write(Transcript(job.text, language=language))
 
-    async def _synthesize(self, request: Synthesize, streamed: bool) -> None:
+    async def _audio(self, event: Event) -> AsyncGenerator[tuple[PcmStream, bytes]]:
+        format = None
+        while event.type != "audio-stop":
+            if event.type == "audio-chunk" or not format:
+                if (given := parse_event(event, Format)) != format:
+                    format, stream = given, given.stream()
+                yield stream, event.payload or b""
+            event = await self._next_event()
+
+    async def _synthesize(self, first: Event) -> None:
+        request, streamed = parse_event(first, Synthesize), first.type == "synthesize-start"
+        if not streamed and "text" not in request.model_fields_set:
+            raise errors.InvalidRequestError("'text' is required.")
         text_stream, voice = TextStream(self._admission.limits.max_speech_characters), request.voice
         name = ":".join(filter(None, (voice.name, voice.speaker)))
         job = self._gateway.speak(
@@ -172,9 +161,8 @@ class Connection:
                         await self._write(AudioStart(job.rate, 2, 1))
                     started = True
                     for start in range(0, len(chunk), _CHUNK_BYTES):
-                        await self._write(
-                            AudioChunk(job.rate, 2, 1, chunk[start : start + _CHUNK_BYTES])
-                        )
+                        piece = chunk[start : start + _CHUNK_BYTES]
+                        await self._write(AudioChunk(job.rate, 2, 1, piece))
 
         await race(feed(), speak())
         await self._write(AudioStop())

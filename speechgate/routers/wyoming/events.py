@@ -1,9 +1,9 @@
 """Models of the events that a client sends, and the reply to `describe`."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from wyoming import info
 from wyoming.event import Event
 
@@ -12,11 +12,12 @@ from speechgate.audio.pcm import PcmStream
 from speechgate.core.catalog import Catalog
 from speechgate.core.models import LoadedModel, ModelTask
 from speechgate.core.stt.segments import languages_of
-from speechgate.routers.http.fields import Text
 from speechgate.routers.http.json_body import JsonBody, validated
+from speechgate.routers.http.json_text import replace_surrogates
 from speechgate.text.languages import equivalent_tags
 
 B = TypeVar("B", bound=JsonBody)
+Text = Annotated[str, AfterValidator(replace_surrogates)]
 _CHINESE_REGIONS = ("zh-CN", "zh-HK", "zh-TW")
 
 

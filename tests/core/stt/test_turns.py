@@ -20,10 +20,15 @@ def ends(audio, verdict=None, size=4800):
         return verdict
 
     async def detect():
-        detector = TurnDetector(PcmStream("pcm_s16le", 24_000))
+        detector, stream = TurnDetector(), PcmStream("pcm_s16le", 24_000)
         detector.detect_turns(Chunking(pause=1), None if verdict is None else judge)
         pieces = [audio[at : at + size] for at in range(0, len(audio), size)]
-        return [turn.end for each in pieces async for turn in detector.append(each) if turn.end]
+        return [
+            turn.start + turn.seconds
+            for each in pieces
+            async for turn in detector.append(stream, each)
+            if not turn.is_open
+        ]
 
     return asyncio.run(detect())
 
@@ -51,13 +56,14 @@ async def test_a_turn_ends_soon_after_the_next_audio_was_due(
 ):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(turns, "time", clock)
-    detector, size = TurnDetector(PcmStream("pcm_s16le", 24_000)), round(48_000 * piece)
+    stream = PcmStream("pcm_s16le", 24_000)
+    detector, size = TurnDetector(), round(48_000 * piece)
     detector.detect_turns(rules)
     audio, begun = pcm(spoken), []
     for at in range(0, 96_000, size):
         clock.now += piece
-        begun += [turn async for turn in detector.append(audio[at : at + size])]
+        begun += [turn async for turn in detector.append(stream, audio[at : at + size])]
     clock.now += 1
-    begun += [turn async for turn in detector.append(b"")]
+    begun += [turn async for turn in detector.append(stream, b"")]
     assert begun == [detector.turn]
     assert detector.muted_at == pytest.approx(2 + wait)

@@ -124,6 +124,15 @@ def test_an_answer_of_tool_calls_alone_is_put_together_and_has_no_audio(llm, sdk
     assert (choice.finish_reason, choice.message.audio) == ("tool_calls", None)
 
 
+def test_tool_calls_that_share_an_index_stay_apart(llm, sdk):
+    calls = [
+        {"id": id, "type": "function", "function": {"name": id, "arguments": "{}"}} for id in "fg"
+    ]
+    llm.script = [*(chunk(tool_calls=[each | {"index": 0}]) for each in calls), chunk("tool_calls")]
+    [choice] = sdk.chat.completions.create(model="gpt-audio", messages=HELLO, **SPOKEN).choices
+    assert [each.to_dict() for each in choice.message.tool_calls] == calls
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

@@ -75,9 +75,9 @@ def test_values_have_a_limit_and_costly_ones_a_lower_limit(monkeypatch, item, mo
         parsed(f"[{','.join([item] * (most + 1))}]")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("repeats", [1, 200_000])
-async def test_a_body_may_be_in_the_encodings_that_windows_writes(encoding, repeats):
+async def test_a_body_may_start_with_a_byte_order_mark(encoding, repeats):
     text = "é 🙂" * repeats
     data = json.dumps({"text": text}, ensure_ascii=False).encode(encoding)
     assert (await parse_json(data, Said)).text == text
@@ -90,10 +90,14 @@ async def test_a_large_body_that_is_nested_too_deeply_is_refused(depth):
         await parse_json(data.encode(), Said)
 
 
-@pytest.mark.parametrize("size", range(40, 44))
-async def test_base64_is_decoded_wherever_the_steps_fall(monkeypatch, size):
-    monkeypatch.setattr(fields, "_STEP", 7)
-    data = bytes(range(size)) * 2
+async def test_a_body_in_utf_16_is_told_to_use_utf_8():
+    with pytest.raises(InvalidRequestError, match="not UTF-8"):
+        await parse_json('{"text": "a"}'.encode("utf-16"), Said)
+
+
+@pytest.mark.parametrize("repeats", [2, 2000])
+async def test_base64_of_any_length_is_decoded_and_checked(repeats):
+    data = bytes(range(41)) * repeats
     text = base64.encodebytes(data).decode()
     assert await fields.decode_base64(f"data:audio/wav;base64,{text}", "audio") == data
     for bad in (text[1:], "YQ==" + text, text[:9] + "!" + text[10:]):

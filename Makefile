@@ -8,7 +8,8 @@ GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 CUDA := $(and $(GPU),$(filter x86_64,$(shell uname -m)),auto)
 SET_UP := $(INSTALL) $(if $(CUDA),--cuda $(CUDA))
 # A file's tests share their servers, so they stay together. `make test PARALLEL=` uses one process.
-PARALLEL ?= --numprocesses 2 --dist loadfile
+PROCESSES = 2
+PARALLEL ?= --numprocesses $(PROCESSES) --dist loadfile
 
 .PHONY: run install test test-all test-slow test-agents lint gpu-check
 
@@ -20,6 +21,8 @@ run: .venv/pyvenv.cfg
 install: .venv/pyvenv.cfg
 	$(SET_UP) $(if $(EXTRAS),$(shell echo $(EXTRAS) | tr , ' '),--if-changed)
 
+# Most of these tests compute on one core, and a third process fills the time in which they wait.
+test: PROCESSES = 3
 test: .venv/.dev
 	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
 

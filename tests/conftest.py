@@ -1,4 +1,5 @@
 import gc
+from functools import partial
 from pathlib import Path
 
 import openai
@@ -12,8 +13,10 @@ from tests.support import forking
 from tests.support.server import DATA, STEADY
 
 
-def pytest_configure():
-    harness.start = forking.start
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    all_cores = any(map(item.get_closest_marker, ("slow", "all_cores")))
+    harness.start = partial(forking.start, all_cores=all_cores)
 
 
 def pytest_collection_finish():

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -20,6 +21,8 @@ from speechgate.engines.runtime.memory import available_bytes
 from speechgate.engines.stt.parakeet import family as parakeet
 from speechgate.engines.stt.whisper import files as whisper_files
 from tests.support.parakeet import write_checkpoint
+
+pytestmark = pytest.mark.all_cores
 
 PARAKEET, SMALL = "nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-small"
 
@@ -141,7 +144,9 @@ def test_the_default_hears_real_speech_on_its_fastest_path(data, pair):
     reply, used = transcribed(pair, (data / "reports/plain_sentence.flac").read_bytes())
     assert (reply["text"], used) == ("He could wait no longer.", [PARAKEET])
     rows = manifest(data / "librispeech")[::20]
-    heard = [transcribed(pair, row["path"].read_bytes())[0]["text"] for row in rows]
+    with ThreadPoolExecutor() as pool:
+        replies = pool.map(lambda row: transcribed(pair, row["path"].read_bytes())[0], rows)
+    heard = [each["text"] for each in replies]
     assert wer(" ".join(row["text"] for row in rows), " ".join(heard)) < 0.08
     assert f"{PARAKEET} on cpu in int8" in pair.log
 

@@ -39,7 +39,7 @@ def load(monkeypatch):
 
     def engine(device="cpu", **given):
         tasks = dict.fromkeys(("stt", "speakers", "tts", "embedding", "rerank"), "none") | given
-        core = Core(settings := Settings(device=device, **tasks), cores=2)
+        core = Core(settings := Settings(device=device, **tasks), cores=1)
         [model] = core.loader.load(settings)
         return model.engine
 
@@ -149,7 +149,7 @@ def test_kokoro_takes_float32_if_int8_gives_no_speech(load, data, monkeypatch):
 def test_an_encoder_steps_down_from_a_faulty_card(
     load, monkeypatch, task, fault, broken, device, path
 ):
-    on_cpu = Device(2).ctranslate2_options("float32")
+    on_cpu = Device(1).ctranslate2_options("float32")
     monkeypatch.setattr(Device, "ctranslate2_options", lambda *_: on_cpu)
     monkeypatch.setattr(cuda, "probe", lambda _: cuda.Gpu("Fake", 8 * GIB, ["float16", "float32"]))
     monkeypatch.setattr(cuda, "free_bytes", lambda _: 0.1 * GIB)

@@ -51,7 +51,7 @@ def test_while_downloading_it_is_alive_not_ready_and_can_be_interrupted(tmp_path
 def test_several_models_of_a_task_answer_to_their_own_names(tmp_path, whisper_tiny, spoken):
     config = tmp_path / "speechgate.toml"
     config.write_text(
-        'embedding = "none"\nrerank = "none"\n'
+        'embedding = "none"\nrerank = "none"\nspeakers = "none"\n'
         f'stt = ["openai/whisper-base", {{model = "{whisper_tiny}", aliases = ["small-one"]}}]\n'
         '[[tts]]\nmodel = "rhasspy/piper-voices"\nvoices = ["en_US-john-medium"]\n'
     )

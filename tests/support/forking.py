@@ -23,11 +23,15 @@ def _read_at_import(env):
 _USUAL, _start_afresh = _read_at_import(os.environ), server.start
 
 
-def start(command, env, stdout, stderr, cwd=None):
-    """Takes the place of the harness's `start`."""
+def start(command, env, stdout, stderr, cwd=None, *, all_cores):
+    """Takes the place of the harness's `start`.
+
+    A forked command counts one core unless it is given `all_cores`. The other test processes keep
+    the cores busy, so a model's threads would spend much of their time waiting for each other.
+    """
     if cwd or command[0] != sys.executable or _read_at_import(env) != _USUAL:
         return _start_afresh(command, env, stdout, stderr, cwd)
-    return _Forked(command, env, stdout.name, stderr.name)
+    return _Forked(command, env, all_cores, stdout.name, stderr.name)
 
 
 class _Forked:
@@ -50,9 +54,11 @@ class _Forked:
         os.kill(self.pid, number)
 
 
-def _run(command, env, *outputs):
+def _run(command, env, all_cores, *outputs):
     for descriptor, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
+    if not all_cores:
+        os.sched_getaffinity = lambda _: {0}
     os.environ.clear()
     os.environ.update(env)
     _, flag, *sys.argv = command

@@ -30,7 +30,7 @@ def error_of(reply, status):
 
 
 def load_whisper(model, runtime="auto", **options):
-    device = Device(2)
+    device = Device(1)
     return Whisper(prepare(str(model), device, None, runtime), device, WhisperOptions(**options))
 
 

@@ -14,7 +14,7 @@ MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
 
 @pytest.fixture(scope="module")
 def engine():
-    return EmbedderSettings(model=MODEL).prepare(Device(2))()
+    return EmbedderSettings(model=MODEL).prepare(Device(1))()
 
 
 def group(engine, *texts):

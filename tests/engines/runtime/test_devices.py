@@ -237,7 +237,7 @@ def test_a_precision_that_the_card_lacks_is_refused():
 @pytest.fixture
 def pretend_gpu(monkeypatch):
     """The engines take their GPU paths while CTranslate2 computes on the CPU."""
-    options = Device(2).ctranslate2_options
+    options = Device(1).ctranslate2_options
     cpu = {precision: options(precision) for precision in ("int8_float32", "float32")}
     monkeypatch.setattr(Device, "ctranslate2_options", lambda self, precision: cpu[precision])
     monkeypatch.setattr(cuda, "probe", lambda index: gpu(8, PASCAL).gpu)

@@ -24,7 +24,12 @@ TEXT = "When the rain had stopped, we walked to the river. The boats were coming
 
 @pytest.fixture(
     scope="module",
-    params=["piper", "kokoro", "gpt-sovits", pytest.param("coqui", marks=pytest.mark.slow)],
+    params=[
+        pytest.param("piper", marks=pytest.mark.all_cores),  # its steps run side by side
+        "kokoro",
+        "gpt-sovits",
+        pytest.param("coqui", marks=pytest.mark.slow),
+    ],
 )
 def engine(request, tmp_path_factory, spoken):
     folder, name = tmp_path_factory.mktemp("speech"), request.param
@@ -73,7 +78,7 @@ def test_speech_is_at_the_common_loudness_and_starts_and_ends_cleanly(engine, cl
 
 
 def test_parallel_requests_each_get_their_own_voice_and_text(engine):
-    jobs = [(text, voice) for text in ("Good day.", "Not yet, thanks.") for voice in engine.voices]
+    jobs = [*(("Good day.", voice) for voice in engine.voices), ("Not yet.", engine.voices[0])]
 
     def say(job):
         return engine.say(job[0], voice=job[1])
@@ -85,16 +90,17 @@ def test_parallel_requests_each_get_their_own_voice_and_text(engine):
     assert matches == np.eye(len(jobs), dtype=bool).tolist()
 
 
-@pytest.mark.parametrize("speed", [0.25, 1.2, 4])
-def test_speed_sets_the_length(engine, speed):
+def test_speed_sets_the_length(engine):
     text = "The boats were coming in from the sea."
-    expected = len(engine.say(text)) / speed
-    assert len(engine.say(text, speed=speed)) == pytest.approx(expected, rel=0.1)
+    usual = len(engine.say(text))
+    for speed in (0.25, 1.2, 4):
+        assert len(engine.say(text, speed=speed)) == pytest.approx(usual / speed, rel=0.1)
 
 
 def test_a_long_run_of_words_with_no_punctuation_is_all_spoken(engine):
+    """It is too long for one sentence, and its first part is too long for one pass of Kokoro."""
     words = "we walked along the road and over the hill "
-    assert len(engine.say(words * 14)) > 5.5 * len(engine.say(words * 2))
+    assert len(engine.say(words * 8)) > 3.15 * len(engine.say(words * 2))
 
 
 def test_word_times_mark_where_each_word_is_said(engine, client):

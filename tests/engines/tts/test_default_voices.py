@@ -14,7 +14,7 @@ from speechgate.engines.weights import hub
 
 
 def voices_for(*names, **settings):
-    engine = PiperSettings(model=REPOSITORY, **settings).prepare(Device(2))()
+    engine = PiperSettings(model=REPOSITORY, **settings).prepare(Device(1))()
     engine.warm_up()
     return {select_voice([SimpleNamespace(engine=engine)], {}, name, "").voice for name in names}
 
@@ -28,7 +28,7 @@ def test_the_clearer_voice_stands_in_for_openais_and_john_still_answers_to_its_n
 
 
 def test_a_voices_pitch_tells_its_sex():
-    engine = PiperSettings(model=REPOSITORY, voices=[JOHN, LJSPEECH]).prepare(Device(2))()
+    engine = PiperSettings(model=REPOSITORY, voices=[JOHN, LJSPEECH]).prepare(Device(1))()
     engine.warm_up()
     assert engine.sexes == {JOHN: "male", LJSPEECH: "female"}
     assert select_voice([SimpleNamespace(engine=engine)], {}, "onyx", "").voice == JOHN

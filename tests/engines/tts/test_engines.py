@@ -27,7 +27,7 @@ OFF = ("--stt=none", "--embedding=none", "--rerank=none")
 
 
 def assert_equals_stock(file, cut, voice="steady", **options):
-    engine = piper.Piper(piper.fetch_files(str(file), []), Device(2))
+    engine = piper.Piper(piper.fetch_files(str(file), []), Device(1))
     sounds = list(engine.synthesize(Sentence(LONG, voice, "en", lead=lambda: 0)))
     assert [sound.more for sound in sounds] == [True] * (len(sounds) - 1) + [False]
     assert (sounds[0].seconds < 0.6) == cut
@@ -56,7 +56,7 @@ def test_a_piper_graph_of_another_layout_runs_whole(tmp_path, cache_home):
 
 def test_kokoro_cuts_at_clauses_only_for_a_waiting_listener(data):
     engine = kokoro.Kokoro(
-        kokoro.fetch_files(KOKORO, ["af_heart"], data / "kokoro-voices"), Device(2)
+        kokoro.fetch_files(KOKORO, ["af_heart"], data / "kokoro-voices"), Device(1)
     )
 
     def seconds(lead):
@@ -73,7 +73,7 @@ def test_kokoro_in_float32_is_the_published_graph_and_in_int8_is_close(data):
     published = kokoro.fetch_files(KOKORO, ["af_heart"], data / "kokoro-voices")
 
     def spectrum(files):
-        engine = kokoro.Kokoro(files, Device(2))
+        engine = kokoro.Kokoro(files, Device(1))
         [chunk] = engine.synthesize(Sentence("We can go home.", "af_heart", "en-US"))
         frames = np.lib.stride_tricks.sliding_window_view(chunk.samples[:24_000], 1024)[::256]
         return np.abs(np.fft.rfft(frames * np.hanning(1024)))
@@ -157,7 +157,7 @@ def test_a_reference_that_gpt_sovits_lacks_stops_start_up(tmp_path):
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ('[voice_aliases]\nash = "nobody"', "en_US-john-medium"),
+        ('tts = "en_US-john-medium"\n[voice_aliases]\nash = "nobody"', "en_US-john-medium"),
         ('[[tts]]\nmodel = "rhasspy/piper-voices"\nvocoder = "x"', "no setting 'vocoder'"),
         ('[[tts]]\nmodel = "gpt-sovits"', "url"),
         (f'[[tts]]\nmodel = "{KOKORO}"\nvoices_folder = "nowhere"', "no voice in nowhere"),
@@ -203,7 +203,8 @@ def test_coqui_loads_a_catalogue_name_from_its_cache(tmp_path):
 
 def test_a_second_speech_model_answers_to_its_name_without_the_owner(tmp_path):
     (config := tmp_path / "speechgate.toml").write_text(
-        'tts = ["en_US-john-medium", "rhasspy/piper-voices"]'
+        '[[tts]]\nmodel = "en_US-john-medium"\n'
+        '[[tts]]\nmodel = "rhasspy/piper-voices"\nvoices = ["en_US-ljspeech-medium"]'
     )
     with serve(*OFF, f"--config={config}") as server:
         server.http.post(ROUTE, json={"input": "Hi.", "model": "piper-voices"}).raise_for_status()

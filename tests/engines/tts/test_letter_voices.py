@@ -27,7 +27,7 @@ def files(tmp_path_factory):
 def speaker(files, language):
     config = json.loads(files.config.read_text()) | {"language": {"code": language}}
     files.config.write_text(json.dumps(config))
-    engine = piper.Piper({"voice": files}, Device(2))
+    engine = piper.Piper({"voice": files}, Device(1))
 
     def say(text):
         sounds = engine.synthesize(Sentence(text, "voice", language))

@@ -116,8 +116,10 @@ def test_a_ctranslate2_folder_is_used_as_it_is(tmp_path, whisper_tiny, spoken, r
 
 
 @EVERY_RUNTIME
-def test_a_checkpoint_shaped_like_large_v3_runs(copy, spoken, runtime):
+def test_a_checkpoint_shaped_like_large_v3_runs(copy, spoken, runtime, monkeypatch):
     """large-v3 has 128 mel bins, and a 100th language that moves later token ids up by one."""
+    # Random weights fail at every temperature, so one retry will do.
+    monkeypatch.setattr("speechgate.engines.stt.whisper.guard._TEMPERATURE_STEP", 1)
     folder, tensors = copy
     random = np.random.default_rng(0)
     sizes = {384: 64, 1536: 256, 80: 128, 51865: 51866}

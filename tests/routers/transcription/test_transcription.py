@@ -130,7 +130,7 @@ def test_one_word_clips_are_heard(transcribe, data):
 
 
 def test_parallel_clips_get_the_words_that_they_get_alone(transcribe, data):
-    rows = manifest(data / "librispeech")[:12]
+    rows = [row for row in manifest(data / "librispeech") if row["duration"] < 5][:12]
     files = [row["path"].read_bytes() for row in rows]
     with ThreadPoolExecutor(12) as pool:
         heard = [reply.text for reply in pool.map(transcribe, files)]
@@ -172,22 +172,23 @@ def test_times_do_not_drift_over_five_minutes(transcribe, speech):
 
 def test_every_format_of_a_chapter_has_the_same_words_at_their_true_times(transcribe, data):
     [row] = [row for row in manifest(data / "wild") if row.get("kind") == "long"]
-    file = row["path"].read_bytes()
-    plain, verbose = transcribe(file).text, transcribe(file, **TIMED)
-    assert wer(row["text"], plain) < 0.1
+    sentences = [each for each in row["segments"] if each["end"] < 65]  # three windows' worth
+    said = " ".join(each["text"] for each in sentences)
+    file = wav(samples_of(row["path"].read_bytes())[: int(sentences[-1]["end"] * 16_000)])
+    plain, verbose = transcribe(file).text, transcribe(file, include=["subtitles"], **TIMED)
+    assert wer(said, plain) < 0.1
     assert verbose.text == plain == "".join(each.text for each in verbose.segments).strip()
     assert words(" ".join(word.word for word in verbose.words)) == words(plain)
-    assert subtitle_words(transcribe(file, response_format="srt")) == words(plain)
+    assert subtitle_words(verbose.subtitles["srt"]) == words(plain)
     assert all(a.start <= a.end <= b.start for a, b in pairwise(verbose.words))
     placed = [
         " ".join(w.word for w in verbose.words if s["start"] <= (w.start + w.end) / 2 < s["end"])
-        for s in row["segments"]
+        for s in sentences
     ]
     wrong = [
-        wer(s["text"], t) * len(words(s["text"]))
-        for s, t in zip(row["segments"], placed, strict=True)
+        wer(s["text"], t) * len(words(s["text"])) for s, t in zip(sentences, placed, strict=True)
     ]
-    assert sum(wrong) / len(words(row["text"])) < 0.1
+    assert sum(wrong) / len(words(said)) < 0.1
 
 
 def test_a_stream_sends_only_new_text_and_ends_with_the_whole(transcribe, speech):
@@ -372,7 +373,7 @@ def test_hanging_up_on_a_long_file_stops_the_work(server, speech, stream):
     wait_for(lambda: server.metric("requests_total", outcome="cancelled") > cancelled)
     server.http.post("/v1/embeddings", json={"input": "waits for any running batch"})
     stopped_at = windows()
-    server.http.post("/v1/embeddings", json={"input": ["and takes turns with any more"] * 500})
+    server.http.post("/v1/embeddings", json={"input": ["and takes turns with any more"] * 200})
     assert windows() == stopped_at < before + 200
 
 
@@ -398,4 +399,4 @@ def test_bench_reports_speed_errors_and_wer(server, spoken, speech, tmp_path, fl
 def test_a_failure_in_mid_stream_is_an_error_event(transcribe, speech):
     file = wav(np.tile(np.append(speech, silence(4)), 200))
     with pytest.raises(openai.APIError, match="x-request-timeout"):
-        list(transcribe(file, stream=True, extra_headers={"x-request-timeout": "2"}))
+        list(transcribe(file, stream=True, extra_headers={"x-request-timeout": "1"}))

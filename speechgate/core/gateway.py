@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -77,9 +77,14 @@ class Gateway:
     def transcribe(
         self, record: Record, model: str | None, recording: Recording, options: RecognitionOptions
     ) -> Transcription:
-        found, limit = self._find(record, ModelTask.STT, model), self._limits.max_audio_seconds
-        return Transcription(
-            found, self._decode, record, recording, options, limit, self.replacements
+        found = self._find(record, ModelTask.STT, model)
+        return self._transcriber(record, found)(recording, options)
+
+    def _transcriber(self, record: Record, model: LoadedModel[Any]) -> Callable[..., Transcription]:
+        """A request that transcribes several times keeps its model and settings throughout."""
+        limit, replacements = self._limits.max_audio_seconds, self.replacements
+        return lambda recording, options: Transcription(
+            model, self._decode, record, recording, options, limit, replacements
         )
 
     def transcribe_file(
@@ -91,10 +96,10 @@ class Gateway:
         speakers: SpeakerOptions | None,
     ) -> AsyncGenerator[Update]:
         """`model` names the transcription model. The speaker model is always the first."""
-        transcribe = partial(self.transcribe, record, model)
+        transcribe = self._transcriber(record, found := self._find(record, ModelTask.STT, model))
         if not speakers:
             return updates_of(transcribe(recording, options))
-        validated_options(self._find(record, ModelTask.STT, model), options)
+        validated_options(found, options)
         encoder = next(iter(self._leased(self.catalog.models(ModelTask.SPEAKERS)[:1])), None)
         return Diarization(encoder, record, speakers).updates(recording, options, transcribe)
 
@@ -107,9 +112,9 @@ class Gateway:
     async def align(
         self, record: Record, model: str | None, recording: Recording, text: str, language: str
     ) -> Alignment:
-        candidates = expected_languages(self._find(record, ModelTask.STT, model))
-        transcribe = partial(self.transcribe, record, model, recording)
-        return await align_recording(transcribe, candidates, text, language)
+        found = self._find(record, ModelTask.STT, model)
+        transcribe = partial(self._transcriber(record, found), recording)
+        return await align_recording(transcribe, expected_languages(found), text, language)
 
     def check_transcription(self, model: str | None, options: RecognitionOptions) -> str:
         """Raise whatever a transcription with these options would, or return its model's name."""

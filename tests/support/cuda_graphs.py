@@ -3,10 +3,11 @@ class RecordedGraphs:
     Python code would do now, refuses to read a value back while capturing, and gives every replay's
     output in the same memory."""
 
-    def __init__(self, function, device):
-        self.function, self.graphs, self.output = function, {}, None
+    def __init__(self, device):
+        self.graphs, self.output = {}, None
 
-    def capture(self, *arrays):
+    def capture(self, function, *arrays):
+        self.function = function
         self.graphs[tuple(array.shape for array in arrays)] = arrays
 
     def __call__(self, *arrays):

@@ -63,3 +63,7 @@ class TorchEncoder(TokenizingEncoder):
         else:
             rows = self._model.encode([text for [text] in inputs], **options)
         return np.asarray(rows, np.float32).reshape(len(batch), -1)
+
+    def close(self) -> None:
+        self._model.to("meta")  # cycles among the library's objects would keep the weights
+        super().close()

@@ -15,15 +15,16 @@ _Input: TypeAlias = NDArray[Any] | torch.Tensor
 class CudaGraphs:
     """One graph for each shape of the inputs. Only one thread may use it at a time."""
 
-    def __init__(self, function: Callable[..., torch.Tensor], device: torch.device) -> None:
-        self._function, self._device = function, device
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._graphs: dict[tuple[Any, ...], tuple[Any, list[torch.Tensor], torch.Tensor]] = {}
         self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
-    def capture(self, *arrays: _Input) -> None:
+    def capture(self, function: Callable[..., torch.Tensor], *arrays: _Input) -> None:
         """Capture the graph for inputs of these shapes.
 
-        The function is run on the inputs, so they must not overwrite state that is in use.
+        The function is run on the inputs, so they must not overwrite state that is in use. It
+        is not kept, because a cycle with its owner would keep the weights on the card.
         """
         inputs = [torch.as_tensor(array).to(self._device, copy=True) for array in arrays]
         graph = torch.cuda.CUDAGraph()
@@ -31,11 +32,11 @@ class CudaGraphs:
             torch.cuda.synchronize()
             # Libraries set themselves up on a stream's first call, which a capture forbids.
             with torch.cuda.stream(self._stream):
-                self._function(*inputs)
+                function(*inputs)
             with torch.cuda.graph(
                 graph, self._pool, self._stream, capture_error_mode="thread_local"
             ):
-                output = self._function(*inputs)
+                output = function(*inputs)
         self._graphs[tuple(array.shape for array in arrays)] = graph, inputs, output
 
     def __call__(self, *arrays: _Input) -> torch.Tensor:

@@ -47,11 +47,11 @@ class TorchNetwork:
 
     def capture(self, batch_size: int) -> None:
         """Run `search` as CUDA graphs from now on, for batches of up to this size."""
-        self._graphs = graphs = CudaGraphs(self.search, self._device)
+        self._graphs = graphs = CudaGraphs(self._device)
         # The largest shape is captured first, so that the others reuse its memory.
         for rows in sorted({*map(_power_of_two, range(1, batch_size + 1))}, reverse=True):
             frames = self.start.new_zeros(rows, MAX_FRAMES, self._config.decoder_width)
-            graphs.capture(frames, self.start.repeat(rows, 1))
+            graphs.capture(self.search, frames, self.start.repeat(rows, 1))
 
     def encode(self, clips: Sequence[Encoding]) -> None:
         mel, mask = self.spectrogram([clip.values for clip in clips], clips[0].hop)

@@ -146,3 +146,7 @@ class Coqui(Synthesizer):
         )
         rate = self._tts.synthesizer.output_sample_rate
         yield AudioChunk(normalized_loudness(np.array(samples, np.float32), rate), rate)
+
+    def close(self) -> None:
+        self._tts.to("meta")  # cycles among the library's objects would keep the weights
+        super().close()

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -60,10 +61,10 @@ class TorchNetwork:
         self._graphs = self._capture() if device.gpu else None
 
     def _capture(self) -> CudaGraphs:
-        graphs = CudaGraphs(lambda *inputs: self._forward(0, *inputs), self._model.device)
+        graphs = CudaGraphs(self._model.device)
         # The largest shape is captured first, so that the others reuse its memory.
         for shape in sorted(product(self._rows, self._widths, self._lengths), reverse=True):
-            graphs.capture(*self._build_inputs({}, *shape))
+            graphs.capture(partial(self._forward, 0), *self._build_inputs({}, *shape))
         return graphs
 
     def prepare(self, samples: Floats, seconds: int) -> TorchCache:

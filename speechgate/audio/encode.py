@@ -114,7 +114,8 @@ class Encoder:
         stream = self._muxer.add_stream(format.codec or "pcm_s16le", self._rate, layout="mono")
         self._stream = cast(av.AudioStream, stream)
         self._stream.bit_rate = self._bit_rate
-        self._muxer.start_encoding()
+        if self._format == "wav":
+            self._muxer.start_encoding()  # so that audio of no length has a header too
 
     def _convert(self, samples: Floats, rate: int, last: bool) -> Iterator[av.AudioFrame]:
         if self._graph and rate != self._rate_in:  # another voice has taken over

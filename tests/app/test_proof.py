@@ -153,8 +153,7 @@ def test_an_encoder_steps_down_from_a_faulty_card(
     monkeypatch.setattr(Device, "ctranslate2_options", lambda *_: on_cpu)
     monkeypatch.setattr(cuda, "probe", lambda _: cuda.Gpu("Fake", 8 * GIB, ["float16", "float32"]))
     monkeypatch.setattr(cuda, "free_bytes", lambda _: 0.1 * GIB)
-    kind = bert.CrossEncoder if task == "rerank" else bert.Embedder
-    rows = kind._rows
+    rows = bert.Bert._rows
 
     def faulty(self, batch):
         if self.device == "cpu" or self.precision not in broken:
@@ -163,7 +162,7 @@ def test_an_encoder_steps_down_from_a_faulty_card(
             return (rows(self, batch) * 1e9).astype(np.float16)
         return rows(self, sorted(batch, key=lambda each: len(each.ids))[::-1])
 
-    monkeypatch.setattr(kind, "_rows", faulty)
+    monkeypatch.setattr(bert.Bert, "_rows", faulty)
     with np.errstate(all="ignore"):
         if path:
             engine = load(device, **{task: ENCODERS[task]})

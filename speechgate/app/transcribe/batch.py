@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -14,10 +15,9 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from speechgate.app.memory import collect_periodically
-from speechgate.app.transcribe import outputs
+from speechgate.app.transcribe import outputs, sources
 from speechgate.app.transcribe.outputs import Event
 from speechgate.app.transcribe.recordings import Search, stated_seconds
-from speechgate.app.transcribe.sources import Source, Sources, digest_of, remember, stamp_of
 from speechgate.core.concurrency import cancel_all
 from speechgate.core.errors import GatewayError, StartupError
 
@@ -49,13 +49,13 @@ class Batch:
         self._counts: Counter[str] = Counter()
         for path, error in search.unreadable.items():
             self._fail(path, error)
-        sources = Sources()
+        listed = cache(sources.sources_in)
         for path, stem in search.destinations(out).items():
             wanted = [Path(f"{stem}.{format}") for format in dict.fromkeys(formats)]
             existing = [each for each in wanted if not overwrite and os.path.lexists(each)]
             try:
                 for each in existing:
-                    sources.check(path, each)
+                    sources.check(path, each, listed(each.parent).get(each.name))
             except OSError as error:
                 self._fail(path, error)
                 continue
@@ -113,7 +113,7 @@ class Batch:
         reached, done = 0.0, None
         try:
             _prepare_folder(self.todo[path][0].parent)
-            stamp = stamp_of(path)
+            stamp = sources.stamp_of(path)
             with path.open("rb") as file:
                 async with aclosing(transcriber.events(file)) as events:
                     async for event in events:
@@ -140,12 +140,12 @@ class Batch:
 
     def _write(self, path: Path, stamp: str, done: Event) -> None:
         """`stamp` is the recording's from before it was transcribed."""
-        source = Source(stamp, digest_of(path))
-        if stamp_of(path) != stamp:
+        source = sources.Source(stamp, sources.digest_of(path))
+        if sources.stamp_of(path) != stamp:
             raise OSError("changed while it was being transcribed. Run the command again.")
         for output in self.todo[path]:
             outputs.write(output, done, self._overwrite)
-            remember(output, source)
+            sources.remember(output, source)
             tqdm.write(_printable(str(output)))
             sys.stdout.flush()
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import BinaryIO
 
 import httpx
@@ -38,15 +39,12 @@ class Remote:
 
     async def events(self, file: BinaryIO) -> AsyncGenerator[Event]:
         try:
-            reply = await self._post(file)
-            try:
+            async with aclosing(await self._post(file)) as reply:
                 async for message in EventSource(reply).aiter_sse():
                     if message.data not in ("", "[DONE]"):
                         if error := (event := message.json()).get("error"):
                             raise GatewayError(error["message"], param=error.get("param"))
                         yield event
-            finally:
-                await reply.aclose()
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol) as error:
             server = self._http.base_url.netloc.decode()
             raise StartupError(f"The server at {server} cannot be reached: {error}") from None

@@ -35,31 +35,25 @@ def remember(transcript: Path, source: Source) -> None:
         file.write(json.dumps([transcript.name, *source]) + "\n")
 
 
-class Sources:
-    def __init__(self) -> None:
-        self._folders: dict[Path, dict[str, Source]] = {}
-
-    def check(self, recording: Path, transcript: Path) -> None:
-        """Raise if the transcript is not of this recording. An unlisted one goes by its date."""
-        if transcript.parent not in self._folders:
-            self._folders[transcript.parent] = _read(transcript.with_name(_LIST))
-        if source := self._folders[transcript.parent].get(transcript.name):
-            if source.stamp == stamp_of(recording) or source.digest == digest_of(recording):
-                return
-            problem = "was made from another recording, or before this one changed"
-        elif transcript.lstat().st_mtime >= recording.stat().st_mtime:
+def check(recording: Path, transcript: Path, source: Source | None) -> None:
+    """Raise if the transcript is not of this recording. One with no source goes by its date."""
+    if source:
+        if source.stamp == stamp_of(recording) or source.digest == digest_of(recording):
             return
-        else:
-            problem = "is older than this recording, so it may be of other audio"
-        raise FileExistsError(
-            f"{transcript} {problem}. Move it, choose another --out, or add --overwrite."
-        )
+        problem = "was made from another recording, or before this one changed"
+    elif transcript.lstat().st_mtime >= recording.stat().st_mtime:
+        return
+    else:
+        problem = "is older than this recording, so it may be of other audio"
+    raise FileExistsError(
+        f"{transcript} {problem}. Move it, choose another --out, or add --overwrite."
+    )
 
 
-def _read(path: Path) -> dict[str, Source]:
+def sources_in(folder: Path) -> dict[str, Source]:
     sources = {}
     with suppress(FileNotFoundError):
-        for line in path.read_bytes().splitlines():
+        for line in (folder / _LIST).read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # a full disk may have cut the line short
                 name, *fields = json.loads(line)
                 sources[name] = Source(*fields)

@@ -34,52 +34,37 @@ def prepare(source: Path, device: Device, precision: str | None) -> BertFiles:
     return BertFiles(source, folder, precision)
 
 
-class _Bert(TokenizingEncoder):
+class Bert(TokenizingEncoder):
     framework = "ctranslate2"
 
-    def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
+    def __init__(
+        self, files: BertFiles, prompts: Mapping[str, str], device: Device, reranks: bool
+    ) -> None:
         import ctranslate2
 
         config = read_json(files.source / "config.json")
         positions = config["max_position_embeddings"] - first_position(config)
-        self._single_token_type = (
-            config.get("type_vocab_size", 2) == 1 or config["model_type"] != "bert"
-        )
+        self._has_types = config["model_type"] == "bert" and config.get("type_vocab_size") != 1
         _prefer_avx512()
         options = device.ctranslate2_options(files.precision)
         self._encoder = ctranslate2.Encoder(str(files.converted), **options)
         super().__init__(load_tokenizer(files.source, positions), device)
-        self.prompts, self.precision, self.lanes = prompts, files.precision, device.lanes
-
-    def _forward(self, batch: Sequence[Window]) -> Any:
-        types = [
-            [0] * len(each.ids) if self._single_token_type else each.type_ids for each in batch
-        ]
-        return self._encoder.forward_batch([each.ids for each in batch], token_type_ids=types)
-
-
-class Embedder(_Bert):
-    def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
-        super().__init__(files, prompts, device)
-        self._pooling = Pooling(files.source, self._prompt_lengths())
-
-    def _rows(self, batch: Sequence[Window]) -> Floats:
-        return self._pooling(_to_numpy(self._forward(batch).last_hidden_state), batch)
-
-
-class CrossEncoder(_Bert):
-    reranks = True
-
-    def __init__(self, files: BertFiles, prompts: Mapping[str, str], device: Device) -> None:
-        if not (files.converted / HEAD).is_file():
+        self.prompts, self.reranks = prompts, reranks
+        self.precision, self.lanes = files.precision, device.lanes
+        if not reranks:
+            self._pooling = Pooling(files.source, self._prompt_lengths())
+        elif (files.converted / HEAD).is_file():
+            with np.load(files.converted / HEAD) as head:
+                self._weight, self._bias = head["weight"], head["bias"]
+        else:
             raise StartupError("it has no classifier, so it is not a cross-encoder")
-        with np.load(files.converted / HEAD) as head:
-            self._weight, self._bias = head["weight"], head["bias"]
-        super().__init__(files, prompts, device)
 
     def _rows(self, batch: Sequence[Window]) -> Floats:
-        pooled = _to_numpy(self._forward(batch).pooler_output)
-        return np.asarray(pooled @ self._weight.T + self._bias, np.float32)
+        types = [each.type_ids if self._has_types else [0] * len(each.ids) for each in batch]
+        output = self._encoder.forward_batch([each.ids for each in batch], token_type_ids=types)
+        if not self.reranks:
+            return self._pooling(_to_numpy(output.last_hidden_state), batch)
+        return np.asarray(_to_numpy(output.pooler_output) @ self._weight.T + self._bias, np.float32)
 
 
 def _prefer_avx512() -> None:

@@ -71,7 +71,7 @@ def _prepare(settings: EncoderSettings, device: Device, rerank: bool) -> Load:
         if is_modernbert:
             return partial(modernbert.ModernBert, folder, prompts, device)
         converted = bert.prepare(folder, device, settings.precision)
-        return partial(bert.CrossEncoder if rerank else bert.Embedder, converted, prompts, device)
+        return partial(bert.Bert, converted, prompts, device, rerank)
 
     import_extra("sentence_transformers", "torch", because=f"{torch_reason}, so it")
     precision = torch_precision(settings.precision, on_torch.PRECISION)

@@ -44,9 +44,7 @@ class ModernBert(TokenizingEncoder):
         super().__init__(load_tokenizer(folder, config["max_position_embeddings"]), device)
         self.prompts, self.lanes, self.capacity = prompts, device.lanes, 2 * _BLOCK_TOKENS
         self._pooling = Pooling(folder, self._prompt_lengths())
-        self._embeddings = weights["embeddings.tok_embeddings.weight"].astype(
-            np.float32, copy=False
-        )
+        self._embeddings = np.asarray(weights["embeddings.tok_embeddings.weight"], np.float32)
         heads = config["num_attention_heads"]
         self._layers = _layer_settings(config)
         graphs = (_dense(config, weights, layer) for layer in range(len(self._layers) + 1))

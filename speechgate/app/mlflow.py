@@ -177,7 +177,7 @@ def _now_ms() -> int:
 
 
 def _pairs(values: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [{"key": key, "value": value} for key, value in values.items()]
+    return [{"key": name, "value": value} for name, value in values.items()]
 
 
 def _describe_error(error: Exception) -> str:

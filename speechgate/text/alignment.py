@@ -50,27 +50,30 @@ class Alignment:
 def align(text: str, heard: Sequence[Word], language: str, duration: float) -> Alignment:
     texts = WORD.findall(text.rstrip())
     spoken = cache(partial(as_spoken, language=language))
-    keys = [*map(spoken, texts)]
+    spellings = [*map(spoken, texts)]
     breaks = [_is_break(*pair) for pair in pairwise([*texts, "\n"])]
     pauses = [
         word.ends_sentence or after.start - word.end >= _BREAK_SECONDS
         for word, after in pairwise([*heard, *heard[-1:]])
     ]
-    written, said = Letters(keys, breaks), Letters([spoken(word.text) for word in heard], pauses)
+    written, said = (
+        Letters(spellings, breaks),
+        Letters([spoken(word.text) for word in heard], pauses),
+    )
     shares, same = pair_words(written, said)
 
     spans: dict[int, Span] = {}
-    for source, letters in shares.items():
-        share_out(spans, letters, heard[source].start, heard[source].end)
-    spans |= _unheard_spans(spans, keys, breaks, heard, duration)
+    for source, share in shares.items():
+        share_out(spans, share, heard[source].start, heard[source].end)
+    spans |= _unheard_spans(spans, spellings, breaks, heard, duration)
     words: list[Word] = []
     probabilities: list[float] = []
-    for index, (word, key) in enumerate(zip(texts, keys, strict=True)):
+    for index, (word, letters) in enumerate(zip(texts, spellings, strict=True)):
         start = min(max(spans[index][0], words[-1].end if words else 0), duration)
         words.append(Word(word, start, min(max(spans[index][1], start), duration)))
         # A sign that stands alone has no sound, so it is as certain as the word before it.
         certainty = probabilities[-1] if probabilities else 1.0
-        probabilities.append(same[index] / len(key) if key else certainty)
+        probabilities.append(same[index] / len(letters) if letters else certainty)
     runs = _runs_outside(shares, len(heard))
     unmatched = [[heard[at] for at in run] for run in runs if len(run) >= _MIN_UNMATCHED_WORDS]
     return Alignment(words, probabilities, unmatched, language, duration)
@@ -102,7 +105,7 @@ def _runs_outside(paired: Container[int], count: int) -> list[list[int]]:
 
 def _unheard_spans(
     spans: dict[int, Span],
-    keys: Sequence[str],
+    spellings: Sequence[str],
     breaks: Sequence[bool],
     heard: Sequence[Word],
     duration: float,
@@ -110,11 +113,11 @@ def _unheard_spans(
     """Spread the words that have no span between their neighbours. Where that room is ample, they
     stay next to the neighbour in their own phrase.
     """
-    for run in _runs_outside(spans, len(keys)):
+    for run in _runs_outside(spans, len(spellings)):
         before, after = spans.get(run[0] - 1), spans.get(run[-1] + 1)
         room = before[1] if before else 0, after[0] if after else duration
         start, end = _speech_within(*room, heard)
-        sizes = [len(keys[index]) for index in run]
+        sizes = [len(spellings[index]) for index in run]
         if after and (not before or (breaks[run[0] - 1] and not breaks[run[-1]])):
             start = max(start, end - _LETTER_SECONDS * sum(sizes))
         else:

@@ -22,7 +22,9 @@ class LocalAgreement:
         """The newly stable text. A draft's last word may be cut short, so it is held back."""
         unsent = self._unsent(text)[0]
         pairs = zip(unsent[:-1], self._previous, strict=False)
-        agreed = [new for new, _ in takewhile(lambda pair: _key(pair[0]) == _key(pair[1]), pairs)]
+        agreed = [
+            new for new, _ in takewhile(lambda pair: _folded(pair[0]) == _folded(pair[1]), pairs)
+        ]
         self._sent += agreed
         self._previous = unsent[len(agreed) :]
         return "".join(agreed)
@@ -37,13 +39,13 @@ class LocalAgreement:
         aligned approximately, because `text` may spell the sent words differently.
         """
         units = [found[0] for found in _UNIT.finditer(text)]
-        closing, sent = text[sum(map(len, units)) :], [*map(_key, self._sent)]
+        closing, sent = text[sum(map(len, units)) :], [*map(_folded, self._sent)]
         # Align only with the start of the text, so that a later repeat of a word is not matched.
-        near = [*map(_key, units[: len(sent) + 3])]
+        near = [*map(_folded, units[: len(sent) + 3])]
         blocks = SequenceMatcher(None, sent, near, autojunk=False).get_matching_blocks()[:-1]
         shift = blocks[-1].b - blocks[-1].a if blocks else 0
         return units[len(sent) + shift :], closing
 
 
-def _key(unit: str) -> str:
+def _folded(unit: str) -> str:
     return regex.sub(r"\W", "", unit).casefold()

@@ -27,7 +27,7 @@ class Replacements:
     """Replaces whole words in any letter case. The earliest name wins, and then the longest."""
 
     def __init__(self, table: Mapping[str, str]) -> None:
-        self._names = {tuple(map(_key, _TERM.findall(old))): new for old, new in table.items()}
+        self._names = {tuple(map(_folded, _TERM.findall(old))): new for old, new in table.items()}
         self._beginnings = {name[:end] for name in self._names for end in range(1, len(name))}
 
     def correct(self, text: str) -> str:
@@ -65,24 +65,24 @@ class Replacements:
 
     def _matches(self, text: str, growing: bool = False) -> Iterator[Match]:
         terms = [*_TERM.finditer(text)] if self._names else []
-        keys = tuple(_key(term[0]) for term in terms)
+        folded = tuple(_folded(term[0]) for term in terms)
         start = 0
-        while start < len(keys):
+        while start < len(folded):
             end = start + 1
-            while end < len(keys) and keys[start:end] in self._beginnings:
+            while end < len(folded) and folded[start:end] in self._beginnings:
                 end += 1
-            if growing and keys[start:end] in self._beginnings:
+            if growing and folded[start:end] in self._beginnings:
                 yield Match(terms[start].start(), len(text), None)
                 return
-            while end > start and keys[start:end] not in self._names:
+            while end > start and folded[start:end] not in self._names:
                 end -= 1
             if end > start:
-                name = self._names[keys[start:end]]
+                name = self._names[folded[start:end]]
                 yield Match(terms[start].start(), terms[end - 1].end(), name)
             start = max(end, start + 1)
 
 
-def _key(term: str) -> str:
+def _folded(term: str) -> str:
     """Only a term's start counts, because normalizing a pile of marks takes quadratic time."""
     return unicodedata.normalize("NFKC", term[:200]).casefold().replace("’", "'")
 

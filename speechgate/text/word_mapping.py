@@ -66,7 +66,7 @@ class WordLocator:
 
     def add_sentence(self, written: str, spoken: Sequence[str], language: str) -> None:
         @cache
-        def key(word: str) -> str:
+        def letters(word: str) -> str:
             return as_spoken(word, language) or "".join(_SIGN.findall(word))
 
         def respelt(word: str) -> str:
@@ -74,7 +74,9 @@ class WordLocator:
             return scripts.romanized(word, language)
 
         sources = self._sources(written)
-        spans = locate([key(respelt(word)) for word in sources.values()], [*map(key, spoken)])
+        spans = locate(
+            [letters(respelt(word)) for word in sources.values()], [*map(letters, spoken)]
+        )
         for index, (start, end) in zip(sources, spans, strict=True):
             if start < end:
                 first = self._spans.get(index, (self._spoken + start,))[0]

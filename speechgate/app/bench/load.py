@@ -111,14 +111,14 @@ def _statistics(values: Sequence[float]) -> dict[str, float] | None:
 
 def table(summary: dict[str, Any]) -> str:
     rows: list[tuple[str, Any]] = []
-    for key, value in summary.items():
-        name = key.upper() if key in ("rtf", "wer") else key.replace("_", " ")
+    for field, value in summary.items():
+        name = field.upper() if field in ("rtf", "wer") else field.replace("_", " ")
         # The messages are quoted because they come from the server and may hold any character.
-        if key == "error_messages":
+        if field == "error_messages":
             rows += [(f"  {count} x", json.dumps(message)) for message, count in value.items()]
         elif isinstance(value, dict):
             rows += [(f"{name}, {part}", number) for part, number in value.items()]
         else:
-            rows.append((name, f"{value:.2%}" if key == "wer" and value is not None else value))
+            rows.append((name, f"{value:.2%}" if field == "wer" and value is not None else value))
     shown = (f"{v:.4f}" if isinstance(v, float) else "-" if v is None else v for _, v in rows)
     return "\n".join(f"{name:<32}{value}" for (name, _), value in zip(rows, shown, strict=True))

@@ -46,7 +46,7 @@ def read_samples(paths: Sequence[Path]) -> list[Sample]:
 def _read_manifest(path: Path) -> Iterator[Sample]:
     for where, entry in _entries(path):
         try:
-            row = {key.strip().lower(): value for key, value in entry.items()}
+            row = {name.strip().lower(): value for name, value in entry.items()}
             audio = path.parent / row["audio_filepath"].strip()
             text, language = row.get("text"), language_code(row.get("language") or "")
         except (KeyError, AttributeError):

@@ -80,8 +80,8 @@ class TokenizingEncoder(TextEncoder):
     def plan(self, job: Group) -> Step:
         """Jobs share a batch if their lengths are within a factor of two, to keep padding low."""
         count, longest = len(job.windows), max(1, *(len(each.ids) for each in job.windows))
-        key = max(31, longest).bit_length()
-        return Step(group=key, cost=count * longest, capacity=self.capacity, inputs=count)
+        group = max(31, longest).bit_length()
+        return Step(group=group, cost=count * longest, capacity=self.capacity, inputs=count)
 
     def step(self, jobs: Sequence[Group]) -> Sequence[Floats | None]:
         if len(jobs) == 1:

@@ -54,7 +54,7 @@ def _prepare(settings: EncoderSettings, device: Device, rerank: bool) -> Load:
         )
     if rerank:
         files.require_classifier(description)
-    configured = {key.replace("default", ""): text for key, text in settings.prompts.items()}
+    configured = {kind.replace("default", ""): text for kind, text in settings.prompts.items()}
     prompts = files.read_prompts(model, description, configured)
     torch_reason = "its runtime is torch" if settings.runtime == "torch" else None
     is_modernbert = files.is_modernbert(description)

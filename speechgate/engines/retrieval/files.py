@@ -59,9 +59,9 @@ def why_torch(folder: Path, rerank: bool) -> str | None:
     if has_own_code(folder):
         return "it has code of its own"
     family = modernbert if is_modernbert(folder) and not rerank else convert
-    for key, supported in family.SUPPORTED.items():
-        if config.get(key) not in supported:
-            return f"its {key} is {config.get(key)!r}"
+    for setting, supported in family.SUPPORTED.items():
+        if config.get(setting) not in supported:
+            return f"its {setting} is {config.get(setting)!r}"
     if not any((folder / name).is_file() for name in ("tokenizer.json", "vocab.txt", "merges.txt")):
         return "it has no tokenizer.json"
     for module in read_json(folder / "modules.json", optional=True):

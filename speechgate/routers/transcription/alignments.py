@@ -19,12 +19,12 @@ from speechgate.routers.http.json_body import validated
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.uploads import documented_form, upload
 from speechgate.routers.transcription.form import UNSET, LineCount, LineLength
-from speechgate.routers.transcription.formats import subtitle_reply
+from speechgate.routers.transcription.formats import subtitle_reply, times
 from speechgate.routers.transcription.schemas import Seconds, Timed
 from speechgate.text.alignment import Alignment
 from speechgate.text.languages import NAMES
 from speechgate.text.subtitles import Layout, subtitle_files
-from speechgate.text.words import join
+from speechgate.text.words import Word, join
 
 
 class AlignmentForm(BaseModel):
@@ -91,23 +91,17 @@ async def _read_text(part: str | UploadFile) -> str:
 
 
 def _render(aligned: Alignment, form: AlignmentForm) -> Response:
+    passages = (Word(join(run), run[0].start, run[-1].end) for run in aligned.unmatched)
     reply = {
         "task": "align",
         "language": NAMES.get(aligned.language, aligned.language or "unknown"),
         "duration": round(aligned.duration, 3),
         "text": form.text,
         "words": [
-            {"word": word.text.strip(), **_times(word.start, word.end), "probability": round(p, 3)}
+            {"word": word.text.strip(), **times(word), "probability": round(p, 3)}
             for word, p in zip(aligned.words, aligned.probabilities, strict=True)
         ],
-        "unmatched": [
-            {"text": join(run).strip(), **_times(run[0].start, run[-1].end)}
-            for run in aligned.unmatched
-        ],
+        "unmatched": [{"text": each.text.strip(), **times(each)} for each in passages],
         "usage": {"type": "duration", "seconds": math.ceil(aligned.duration)},
     }
     return Response(orjson.dumps(reply), media_type="application/json")
-
-
-def _times(start: float, end: float) -> dict[str, float]:
-    return {"start": round(start, 3), "end": round(end, 3)}

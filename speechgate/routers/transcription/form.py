@@ -172,14 +172,14 @@ class TranscriptionForm(BaseModel):
 
 
 def parse_form(form: FormData) -> TranscriptionForm:
-    """Parse the form. Lists come as `name[]`, `name[0]` or repeats, and objects as `name[key]`."""
+    """Lists come as `name[]`, `name[0]` or repeats, and objects as `name[member]`."""
     fields: dict[str, Any] = {}
     room = _MAX_CHARACTERS
     for part, value in form.multi_items():
         match = _FIELD_NAME.match(part)
         if not match or value in UNSET:
             continue
-        name, key = match.groups()
+        name, member = match.groups()
         if name not in TranscriptionForm.model_fields:
             continue
         counted = name not in ("prompt", "known_speaker_references") and isinstance(value, str)
@@ -190,8 +190,8 @@ def parse_form(form: FormData) -> TranscriptionForm:
             )
         if name in _LIST_FIELDS:
             fields.setdefault(name, []).extend(_items(value))
-        elif key and isinstance(fields.setdefault(name, {}), dict):
-            fields[name][key] = value
+        elif member and isinstance(fields.setdefault(name, {}), dict):
+            fields[name][member] = value
         else:
             fields[name] = value
     return validated(fields, TranscriptionForm)

@@ -112,7 +112,7 @@ def diarized_segment(number: int, segment: Segment) -> dict[str, Any]:
     return {
         "type": "transcript.text.segment",
         "id": f"seg_{number}",
-        **_times(segment),
+        **times(segment),
         "text": segment.text.strip(),
         **_speaker(segment.words),
     }
@@ -142,7 +142,7 @@ async def _subtitles(
 def _timed_word(word: Word) -> dict[str, Any]:
     return {
         "word": word.text.strip(),
-        **_times(word),
+        **times(word),
         "probability": round(word.probability, 4),
         **_speaker([word]),
     }
@@ -153,7 +153,7 @@ def _verbose_segment(number: int, segment: Segment) -> dict[str, Any]:
     return {
         "id": number,
         "seek": round(segment.hypothesis.start * 100),
-        **_times(segment),
+        **times(segment),
         "text": segment.text,
         "language": segment.hypothesis.language,
         **_speaker(segment.words),
@@ -169,5 +169,5 @@ def _speaker(words: Sequence[Word]) -> dict[str, str]:
     return {"speaker": words[0].speaker} if words and words[0].speaker else {}
 
 
-def _times(timed: Word | Segment) -> dict[str, float]:
+def times(timed: Word | Segment) -> dict[str, float]:
     return {"start": round(timed.start, 3), "end": round(timed.end, 3)}

@@ -18,8 +18,7 @@ from speechgate.core.requests.keys import Key
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record, current_record
 from speechgate.core.retrieval import pipeline as retrieval
-from speechgate.core.scheduling.cpu_work import CpuWork
-from speechgate.core.scheduling.scheduler import Scheduler
+from speechgate.core.scheduling import host
 from speechgate.core.snapshot import Snapshots
 from speechgate.core.speakers.diarization import Diarization, SpeakerOptions
 from speechgate.core.speech_tokens.pipeline import Detokenization, SpeechTokens, tokenize
@@ -50,11 +49,8 @@ class Gateway:
     and the turn model come with it.
     """
 
-    def __init__(
-        self, snapshots: Snapshots, cpu: Scheduler, decode_ids: retrieval.DecodeIds
-    ) -> None:
+    def __init__(self, snapshots: Snapshots, decode_ids: retrieval.DecodeIds) -> None:
         self._snapshots, self._leases, self._decode_ids = snapshots, snapshots.leases, decode_ids
-        self._decode = partial(cpu.submit, CpuWork[Any]("decode"))
 
     @property
     def catalog(self) -> Catalog:
@@ -83,9 +79,7 @@ class Gateway:
     def _transcriber(self, record: Record, model: LoadedModel[Any]) -> Callable[..., Transcription]:
         """A request that transcribes several times keeps its model and settings throughout."""
         limit, replacements = self._limits.max_audio_seconds, self.replacements
-        return lambda recording, options: Transcription(
-            model, self._decode, record, recording, options, limit, replacements
-        )
+        return partial(Transcription, model, record, max_seconds=limit, replacements=replacements)
 
     def transcribe_file(
         self,
@@ -166,9 +160,7 @@ class Gateway:
         self, record: Record, samples: Floats, rate: int, text: str, language: str
     ) -> list[Word]:
         self._check_aligner(record)
-        pcm = await self._decode(
-            partial(Encoder("pcm", rate=SPEECH_RATE).encode, samples, rate, True), record
-        )
+        pcm = await host.run(Encoder("pcm", rate=SPEECH_RATE).encode, samples, rate, True)
         recording = Recording(io.BytesIO(pcm), raw="s16le")
         return (await self.align(record.part(), None, recording, text, language)).words
 
@@ -210,7 +202,7 @@ class Gateway:
     ) -> Detokenization:
         found = self._find(record, ModelTask.SPEECH_TOKENS, model)
         limit = self._limits.max_audio_seconds
-        return Detokenization(found, self._decode, record, ids, voice, output, limit)
+        return Detokenization(found, record, ids, voice, output, limit)
 
     def _find(self, record: Record, task: ModelTask, name: str | None) -> LoadedModel[Any]:
         found = find_allowed(self._key(record), self.catalog.models(task), name, task)

@@ -49,7 +49,7 @@ class Core:
         self.health = Health(snapshots, self.schedulers)
         self.admission = Admission(snapshots, self.health, self.requests)
         self.monitor = Monitor(snapshots, self.requests, self.schedulers, self.metrics)
-        self.gateway = Gateway(snapshots, self.schedulers.cpu, cl100k.decode)
+        self.gateway = Gateway(snapshots, cl100k.decode)
         self._closing: set[asyncio.Task[None]] = set()
 
         self.requests.on_finish.append(self.metrics.observe_request)

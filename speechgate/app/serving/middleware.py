@@ -121,7 +121,7 @@ class RequestMiddleware:
                 admission.check_spool(record, declared)
             else:
                 admission.memory.check(record.key, declared)
-            with admission.hold_memory() as memory:
+            with admission.memory.hold() as memory:
                 scope["memory"] = memory
                 exchange.on_sent = partial(self._finish, record, memory)
                 count = partial(self._count, record, memory, upload)

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import NoReturn
 
 from speechgate.core.errors import GatewayError, OverloadedError
 from speechgate.core.health import Health
-from speechgate.core.requests.budget import Hold, MemoryBudget, check_share
+from speechgate.core.requests.budget import MemoryBudget, check_share
 from speechgate.core.requests.keys import Key, Keys, revoked_error
 from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record, serving
@@ -96,14 +96,6 @@ class Admission:
     @property
     def connections(self) -> int:
         return len(self._connection_keys)
-
-    def hold_memory(self) -> AbstractContextManager[Hold]:
-        """Count a caller's bytes against `max_memory_bytes` for the length of a block."""
-        return self.memory.hold()
-
-    @property
-    def spooled(self) -> int:
-        return sum(each.spooled for each in (*self._requests.active, *self._connection_spools))
 
     @contextmanager
     def connection_spool(self, record: Record) -> Iterator[None]:

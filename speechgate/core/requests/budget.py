@@ -49,10 +49,6 @@ class MemoryBudget:
     def __init__(self, snapshots: Snapshots) -> None:
         self.taken, self._snapshots = Counter[Key](), snapshots
 
-    @property
-    def used(self) -> int:
-        return self.taken.total()
-
     @contextmanager
     def hold(self) -> Iterator["Hold"]:
         """Provide an empty hold, and release it when the block ends."""

@@ -41,10 +41,15 @@ async def run_in_worker(function: Callable[..., T], *args: Any) -> T:
     return await run_steps(call_in_slices(function, *args))
 
 
-async def run_steps(steps: Steps[T], stage: str = "host", record: Record | None = None) -> T:
-    """For long work on objects that cannot leave this process."""
+async def run_steps(
+    steps: Steps[T], stage: str = "host", record: Record | None = None, on: Scheduler | None = None
+) -> T:
+    """For long work on objects that cannot leave this process.
+
+    Work that keeps a core busy for a whole file goes `on` the models' own CPU scheduler.
+    """
     result: T
-    [result] = await scheduler().submit(_engine(stage), steps, record or current_record())
+    [result] = await (on or scheduler()).submit(_engine(stage), steps, record or current_record())
     return result
 
 

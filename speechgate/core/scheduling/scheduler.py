@@ -47,7 +47,7 @@ class Scheduler:
         self._leases = leases or Leases()
         self.fatal: str | None = None
         """The error that has made the device unusable."""
-        self._on_batch, self._clock, self._cpu = on_batch, clock, cpu or self
+        self._on_batch, self._clock, self.cpu = on_batch, clock, cpu or self
         self._pool = ThreadPoolExecutor(threads, "engine", never_preempt)
         self._policy = Policy(threads)
         self._tasks: dict[asyncio.Future[Any], Task] = {}
@@ -135,14 +135,14 @@ class Scheduler:
 
     def waiting(self) -> list[Task]:
         """The tasks queued here and on the CPU, where this device's engines take some steps."""
-        return [task for task in {*self._waiting, *self._cpu._waiting} if not task.future.done()]
+        return [task for task in {*self._waiting, *self.cpu._waiting} if not task.future.done()]
 
     def backlog(self) -> int:
         """How many tasks are queued here. A step may call this from its thread."""
         return len(self._waiting)
 
     def running(self) -> list[Task]:
-        batches = (self._running | self._cpu._running).values()
+        batches = (self._running | self.cpu._running).values()
         return [task for batch, _ in batches for task in batch.tasks]
 
     def longest_run(self) -> float:
@@ -156,7 +156,7 @@ class Scheduler:
         self._place(task)._dispatch_soon()
 
     def _place(self, task: Task) -> "Scheduler":
-        return self._cpu if task.step.on_cpu else self
+        return self.cpu if task.step.on_cpu else self
 
     def _on_done(self, future: asyncio.Future[Any]) -> None:
         task = self._tasks.pop(future)

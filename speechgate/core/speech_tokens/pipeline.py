@@ -11,7 +11,7 @@ from speechgate.audio.recording import check_length, in_worker
 from speechgate.core.errors import InvalidRequestError, ModelNotFoundError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
-from speechgate.core.scheduling.cpu_work import RunOnCpu
+from speechgate.core.scheduling import host
 from speechgate.core.speech_tokens.codec import Codec, RenderJob, Spectrogram, TokenizeJob
 from speechgate.core.speech_tokens.voice import read_voice
 from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
@@ -59,7 +59,6 @@ class Detokenization(AudioStream):
     def __init__(
         self,
         model: LoadedModel[Codec],
-        run_on_cpu: RunOnCpu[Floats],
         record: Record,
         ids: Sequence[int],
         voice: BinaryIO | None,
@@ -68,13 +67,12 @@ class Detokenization(AudioStream):
     ) -> None:
         _check(model, ids, max_seconds)
         super().__init__(model, record, output)
-        self._codec, self._run_on_cpu, self._ids, self._voice = model.engine, run_on_cpu, ids, voice
+        self._codec, self._ids, self._voice = model.engine, ids, voice
         record.tokens = record.measures["total_tokens"] = len(ids)
 
     async def _passages(self) -> AsyncGenerator[RenderJob]:
-        file = self._voice
         try:
-            voice = await self._run_on_cpu(lambda: read_voice(file), self._record) if file else None
+            voice = await host.run(read_voice, self._voice) if self._voice else None
         except AudioError as error:
             raise InvalidRequestError(f"'reference' {error}", param="reference") from error
         yield RenderJob(self._codec.render(self._ids, voice))

@@ -14,7 +14,7 @@ from speechgate.core.concurrency import cancel_all
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
-from speechgate.core.scheduling.cpu_work import RunOnCpu
+from speechgate.core.scheduling import host
 from speechgate.core.stt.corrections import corrected_segments
 from speechgate.core.stt.recognizer import Hypothesis, RecognitionOptions, Recognizer
 from speechgate.core.stt.routing import Router
@@ -35,7 +35,6 @@ class Transcription:
     def __init__(
         self,
         model: LoadedModel[Recognizer],
-        run_on_cpu: RunOnCpu[list[Window]],
         record: Record,
         recording: Recording,
         options: RecognitionOptions,
@@ -43,7 +42,7 @@ class Transcription:
         replacements: Replacements,
     ) -> None:
         self._replacements = replacements
-        self._run_on_cpu, self._record = run_on_cpu, record
+        self._cpu, self._record = model.scheduler.cpu, record
         self._options = validated_options(model, options)
         self._router = Router(model, record, self._options, known=set())
         # The model's own candidates say nothing about the track, unless there is only one.
@@ -171,7 +170,8 @@ class Transcription:
             if self._reader.finished:
                 self._reader.next_track()
                 self.on_next_track()
-            windows = await self._run_on_cpu(self._reader.read, self._record)
+            read = host.one_step(self._reader.read)
+            windows = await host.run_steps(read, "decode", self._record, on=self._cpu)
         except AudioError as error:
             raise InvalidRequestError(f"'{self._name}' {error}", param=self._name) from error
         self._record.audio_seconds = self._reader.seconds

@@ -100,7 +100,7 @@ class Session:
     async def _handle_frame(self, frame: bytes) -> None:
         admission, event = self._admission, None
         try:
-            with admission.refusals(Record(OPERATION, self.id)), admission.hold_memory() as memory:
+            with admission.refusals(Record(OPERATION, self.id)), admission.memory.hold() as memory:
                 if not frame:
                     raise InvalidRequestError(
                         "A frame is a JSON event. Send base64 audio in input_audio_buffer.append."

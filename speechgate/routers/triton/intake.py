@@ -38,7 +38,7 @@ class Message:
     ) -> AsyncIterator[tuple[Recording, RecognitionOptions]]:
         admission.reserve_spool(record, self._size)
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
-            with admission.hold_memory() as memory:
+            with admission.memory.hold() as memory:
                 # A message may be as large as an upload, which can be more than the whole budget.
                 memory.resize(min(self._size, admission.limits.max_memory_bytes // 2))
                 request = await host.run(self._unpack, file)

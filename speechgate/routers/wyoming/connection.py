@@ -46,7 +46,7 @@ class Connection:
 
     async def run(self) -> None:
         try:
-            with self._admission.connection(NO_KEY), self._admission.hold_memory() as memory:
+            with self._admission.connection(NO_KEY), self._admission.memory.hold() as memory:
                 reader = BoundedReader(self._reader, self._admission.limits, memory)
                 await race(self._serve(), self._read(reader))
         except ConnectionError:

@@ -37,7 +37,7 @@ def shared():
 def rig(shared):
     shared.core.requests.recent.clear()
     yield shared
-    wait_for(lambda: not shared.core.requests.active and not shared.core.admission.memory.used)
+    wait_for(lambda: not shared.core.requests.active and not shared.core.admission.memory.taken)
 
 
 def reply_on(connection):
@@ -103,10 +103,10 @@ def test_pipelined_requests_are_answered_up_to_a_limit(rig, count, answered):
 def test_bodies_share_the_memory_budget_as_their_bytes_arrive(rig):
     memory, json_type = rig.core.admission.memory, {"content-type": "application/json"}
     with open_request(rig, b" ", 900_000) as first:
-        wait_for(lambda: memory.used == 1)
+        wait_for(lambda: memory.taken.total() == 1)
         assert rig.http.post(SPEECH, content=padded(900_000), headers=json_type).is_success
         first.sendall(b" " * 800_000)
-        wait_for(lambda: memory.used == 800_001)
+        wait_for(lambda: memory.taken.total() == 800_001)
         for content in (padded(900_000), iter([padded(900_000)])):  # with a length and without
             reply = rig.http.post(SPEECH, content=content, headers=json_type)
             assert "max_memory_bytes" in error_of(reply, 429)["message"]

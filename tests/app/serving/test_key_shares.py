@@ -38,7 +38,7 @@ async def test_a_key_gets_three_quarters_unless_it_is_the_only_one(setting, unit
         with acting_as(key):
             await stack.enter_async_context(admission.admit(record := Record("test"), None))
             admission.reserve_spool(record, 100)
-            stack.enter_context(admission.hold_memory()).resize(100)
+            stack.enter_context(admission.memory.hold()).resize(100)
 
     async with AsyncExitStack() as stack:
         for _ in range(most):

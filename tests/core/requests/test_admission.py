@@ -94,7 +94,7 @@ def test_time_that_a_requests_jobs_waited_together_counts_once():
 
 def test_holders_share_the_memory_budget_and_give_it_back():
     admission = loaded(max_memory_bytes=1000).admission
-    with admission.hold_memory() as first, admission.hold_memory() as second:
+    with admission.memory.hold() as first, admission.memory.hold() as second:
         first.resize(600)
         second.resize(400)
         with pytest.raises(errors.OverloadedError, match="max_memory_bytes"):
@@ -103,12 +103,12 @@ def test_holders_share_the_memory_budget_and_give_it_back():
             second.resize(1001)
         first.resize(100)
         second.resize(900)
-    assert admission.memory.used == 0
+    assert admission.memory.taken.total() == 0
 
 
 def test_a_short_request_is_held_even_when_large_ones_fill_the_memory_budget():
     admission = loaded().admission
-    with admission.hold_memory() as large, admission.hold_memory() as short:
+    with admission.memory.hold() as large, admission.memory.hold() as short:
         large.resize(2**28)
         short.resize(2**16)
         with pytest.raises(errors.OverloadedError):

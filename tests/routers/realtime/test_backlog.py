@@ -17,15 +17,19 @@ def send_call(live, spoken):
     live.say(pcm(spoken, 1) * TURNS)
 
 
+def spooled(rig):
+    return sum(each.spooled for each in [*rig.core.admission._connection_spools])
+
+
 def test_pings_are_answered_behind_unpaced_audio_and_all_of_it_is_heard(spoken):
     with rigged(model := BlockingRecognizer()) as rig, session(rig.url, max_queue=None) as live:
         send_call(live, spoken)
         assert live.socket.ping().wait(20)
-        assert rig.core.admission.spooled > 4_000_000
-        assert rig.core.admission.memory.used < 100_000
+        assert spooled(rig) > 4_000_000
+        assert rig.core.admission.memory.taken.total() < 100_000
         model.gate.set()
         assert len({live.until(COMPLETED)["item_id"] for _ in range(TURNS)}) == TURNS
-        wait_for(lambda: not rig.core.admission.spooled)
+        wait_for(lambda: not spooled(rig))
 
 
 @pytest.mark.parametrize("limit", ["max_upload_bytes", "max_spool_bytes"])
@@ -33,8 +37,8 @@ def test_past_a_limit_on_the_backlog_the_client_is_slowed_and_nothing_is_lost(sp
     model = BlockingRecognizer()
     with rigged(model, **{limit: 300_000}) as rig, session(rig.url, max_queue=None) as live:
         live.say(pcm(spoken, 1) * 7)
-        wait_for(lambda: rig.core.admission.spooled > 280_000)
-        assert rig.core.admission.spooled <= 300_000
+        wait_for(lambda: spooled(rig) > 280_000)
+        assert spooled(rig) <= 300_000
         model.gate.set()
         assert len({live.until(COMPLETED)["item_id"] for _ in range(7)}) == 7
 
@@ -45,7 +49,7 @@ def test_a_hang_up_behind_a_backlog_cancels_the_turn_and_frees_the_spool(spoken)
             send_call(live, spoken)
             wait_for(lambda: rig.core.requests.active)
         wait_for(lambda: not rig.core.admission.connections, 10)
-        assert (rig.core.admission.spooled, rig.core.requests.active) == (0, {})
+        assert (spooled(rig), rig.core.requests.active) == (0, {})
 
 
 def test_a_frame_counts_against_the_memory_budget_and_the_session_survives_a_refusal(spoken):

@@ -160,7 +160,7 @@ def test_a_message_counts_against_memory_only_until_its_audio_is_spooled(spoken,
                 "whisper", given, lambda result, error: results.put(result), headers=key
             )
             wait_for(lambda: model.clips)
-            assert memory.used == 0
+            assert memory.taken.total() == 0
             assert next(iter(rig.core.requests.active)).spooled > 10**6
             model.gate.set()
             assert text_of(results.get(timeout=20)).startswith("Words.")

@@ -28,11 +28,11 @@ def header(**fields):
 def test_payloads_count_against_the_memory_budget_as_they_arrive(caplog):
     with connections(caplog, 2, max_memory_bytes=2**20) as (rig, first, second):
         first.sendall(header(payload_length=30_000_000) + bytes(10 * 2**16))
-        wait_for(lambda: rig.core.admission.memory.used == 10 * 2**16)
+        wait_for(lambda: rig.core.admission.memory.taken.total() == 10 * 2**16)
         second.sendall(header(payload_length=30_000_000) + bytes(10 * 2**16))
         assert b"max_memory_bytes" in second.makefile("rb").read()
         first.close()
-        wait_for(lambda: not rig.core.admission.memory.used)
+        wait_for(lambda: not rig.core.admission.memory.taken.total())
 
 
 def test_json_too_long_to_parse_on_the_event_loop_is_refused_unread(caplog):

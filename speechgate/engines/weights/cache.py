@@ -2,16 +2,16 @@
 
 An entry is built under a lock in a scratch folder, flushed to disk, and then renamed into place, so
 an interrupted or concurrent conversion cannot corrupt it. Its checksums are saved beside it, and
-using an entry that matches them takes no lock and no write access. An entry with no checksums, as
-older releases made them, is compared with a new conversion, which gives the same bytes.
+using an entry that matches them takes no lock and no write access.
 """
 
 import errno
 import hashlib
+import json
 import logging
 import os
+import re
 import shutil
-import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +21,6 @@ from filelock import FileLock
 from huggingface_hub import constants
 
 from speechgate.core.errors import StartupError
-from speechgate.engines.weights import checksums
 
 log = logging.getLogger(__name__)
 
@@ -45,106 +44,81 @@ def mark(name: str) -> None:
 
 
 def converted(source: Path, variant: str, convert: _Convert) -> Path:
-    """The folder that `convert` fills from `source`. It runs again only to check or repair it."""
-    entry = Path(constants.HF_HOME, "speechgate", FORMAT, f"{_identity(source)}-{variant}")
-    if not entry.exists():
-        try:
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            return _refresh(source, entry, entry, convert)
-        except OSError as error:
-            # A read-only cache that an older release filled lacks the newer kinds of entry.
-            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
-                raise
-            return _refresh_elsewhere(source, entry, convert, error)
-    _share(entry)
-    saved = checksums.read(_beside(entry, "checksums"))
-    if saved is not None and checksums.match(entry, saved):
+    """The folder that `convert` fills from `source`. It runs again only to repair it."""
+    entry = path(FORMAT) / f"{_identity(source)}-{variant}"
+    if _is_intact(entry):
         return entry
     try:
-        try:
-            return _refresh(source, entry, entry, convert)
-        except OSError as error:
-            return _refresh_elsewhere(source, entry, convert, error)
-    except Exception as error:
-        if saved is not None:
-            raise StartupError(f"{entry} is damaged, and cannot be rebuilt: {error}") from error
-        log.warning("Using %s unchecked, because it cannot be converted again: %s", entry, error)
-        return entry
+        return _build(source, entry, convert)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        log.warning(
+            "Cannot write to %s (%s), so the temporary folder is used for the model. "
+            "To avoid that, run `speechgate pull` once as a user who can write there.",
+            *(entry.parent, error.strerror),
+        )
+        return _build(source, _private_folder() / entry.name, convert)
 
 
-def _refresh_elsewhere(source: Path, entry: Path, convert: _Convert, error: OSError) -> Path:
-    log.warning(
-        "Cannot write to %s (%s), so the temporary folder is used for the model. "
-        "To avoid that, run `speechgate pull` once as a user who can write there.",
-        *(entry.parent, error.strerror or error),
-    )
-    return _refresh(source, entry, _private_folder() / entry.name, convert)
-
-
-def _refresh(source: Path, entry: Path, place: Path, convert: _Convert) -> Path:
-    """Return `entry` if it is sound, and otherwise a new conversion, which is kept at `place`.
-
-    Everything is written at or beside `place`. That is `entry` itself, unless it is read-only.
-    """
-    with FileLock(_beside(place, "lock")):
-        # Another server, or an earlier start, may have done the work already.
-        if (saved := checksums.read(_beside(place, "checksums"))) is not None:
-            for folder in dict.fromkeys((entry, place)):
-                if checksums.match(folder, saved):
-                    return folder
-        if exists := entry.exists():
-            log.info("Checking %s against a new conversion", entry)
-        else:
-            log.info("Converting the model once, into %s", entry)
-        scratch, replaced = _beside(place, "partial"), _beside(place, "replaced")
-        _remove(scratch, replaced)  # from a conversion that was killed
+def _build(source: Path, entry: Path, convert: _Convert) -> Path:
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{entry}.lock"):
+        if _is_intact(entry):  # another server, or an earlier start, has done the work
+            return entry
+        if entry.exists():
+            log.warning("%s is damaged or out of date", entry)
+            _verify_download(source)
+        log.info("Converting the model once, into %s", entry)
+        scratch, checksums = Path(f"{entry}.partial"), Path(f"{entry}.checksums")
+        shutil.rmtree(scratch, ignore_errors=True)  # from a conversion that was killed
         scratch.mkdir()
         try:
             convert(scratch)
-            fresh = checksums.compute(scratch)
-            sound = checksums.match(entry, fresh)
-            if exists and not sound:
-                checksums.verify_download(source)  # or a good entry could give way to a bad one
-                log.warning("%s is damaged or out of date, and is rebuilt in %s", entry, place)
-            checksums.write(_beside(place, "checksums"), fresh)
-            if sound:
-                return entry
-            _share(scratch)
             _flush(scratch)
-            # The old files are moved and not overwritten, as a running server may have them mapped.
+            # The old files are deleted, not overwritten, as a running server may have them mapped.
             with suppress(FileNotFoundError):
-                place.rename(replaced)
-            return scratch.rename(place)
+                shutil.rmtree(entry)
+            checksums.unlink(missing_ok=True)  # it may belong to another user
+            checksums.write_text(json.dumps({file.name: _hash(file) for file in scratch.iterdir()}))
+            return scratch.rename(entry)
         finally:
-            _remove(scratch, replaced)
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _beside(entry: Path, suffix: str) -> Path:
-    return Path(f"{entry}.{suffix}")
+def _is_intact(entry: Path) -> bool:
+    """Whether each file that has a checksum is unchanged. Other files are ignored."""
+    try:
+        saved = json.loads(Path(f"{entry}.checksums").read_bytes())
+        return entry.is_dir() and all(_hash(entry / name) == each for name, each in saved.items())
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
-def _remove(*folders: Path) -> None:
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+def _hash(file: Path) -> str:
+    import xxhash  # imported here so that the GPU check, which converts nothing, runs without it
+
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
+
+
+def _verify_download(source: Path) -> None:
+    """What damaged an entry may have hit its download, whose large files are named by SHA-256."""
+    for file in [source] if source.is_file() else source.iterdir():
+        blob = file.resolve()
+        if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+            with blob.open("rb") as opened:
+                digest = hashlib.file_digest(opened, "sha256").hexdigest()
+            if digest != blob.name:
+                raise StartupError(f"the download {blob} is damaged; delete it to fetch it again")
 
 
 def _flush(folder: Path) -> None:
-    for path in folder.iterdir():
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
-
-
-def _share(folder: Path) -> None:
-    """Give private files the access that their folder got from the umask, if we may change them.
-
-    onnx writes its weights with mode 0600, which would keep other users from sharing the cache.
-    """
-    with suppress(OSError):
-        shared = folder.stat().st_mode & 0o066
-        for path in folder.iterdir():
-            mode = path.lstat().st_mode
-            if shared and stat.S_ISREG(mode) and not mode & 0o077:
-                path.chmod(stat.S_IMODE(mode) | shared)
+    for file in folder.iterdir():
+        # onnx writes its weights with mode 0600, which would keep others from sharing the cache.
+        file.chmod(folder.stat().st_mode & 0o666)
+        with file.open("rb+") as opened:
+            os.fsync(opened.fileno())
 
 
 def _private_folder() -> Path:
@@ -168,10 +142,10 @@ def _identity(source: Path) -> str:
     if source.parent.name == "snapshots" and repository.startswith("models--"):
         # A commit hash identifies the contents, so the entry stays valid when the cache is copied.
         return f"{repository.removeprefix('models--')}-{source.name[:12]}"
-    files = sorted(path for path in source.iterdir() if path.suffix in _MODEL_FILES)
-    stamps = [(str(path), *_stamp(path)) for path in files]
+    files = sorted(file for file in source.iterdir() if file.suffix in _MODEL_FILES)
+    stamps = [(str(file), *_stamp(file)) for file in files]
     return f"{source.name[:100]}-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]}"
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    return path.stat().st_size, path.stat().st_mtime_ns
+def _stamp(file: Path) -> tuple[int, int]:
+    return file.stat().st_size, file.stat().st_mtime_ns

@@ -1,4 +1,4 @@
-"""Damage to the cache of converted models is noticed and repaired, whichever release made it."""
+"""Damage to the cache of converted models is noticed and repaired."""
 
 import errno
 import hashlib
@@ -51,12 +51,9 @@ def model(tmp_path, monkeypatch):
     return Model(tmp_path)
 
 
-@pytest.fixture(params=["with checksums", "without checksums"])
-def entry(request, model):
-    folder = model.open()
-    if request.param == "without checksums":
-        forget_checksums(folder)
-    return folder
+@pytest.fixture
+def entry(model):
+    return model.open()
 
 
 @pytest.fixture
@@ -65,7 +62,7 @@ def read_only(entry, monkeypatch):
     lock = cache.FileLock
 
     def refuse(path):
-        if path.parent == entry.parent:
+        if Path(path).parent == entry.parent:
             raise OSError(errno.EROFS, os.strerror(errno.EROFS))
         return lock(path)
 
@@ -127,34 +124,30 @@ def test_an_entry_that_a_read_only_cache_lacks_is_made_elsewhere(model, entry, r
 
 
 def test_a_sound_entry_is_used_in_place_from_a_read_only_cache(model, entry, read_only):
-    has_checksums = Path(f"{entry}.checksums").exists()
     assert model.open() == model.open() == entry
-    assert model.conversions == (1 if has_checksums else 2)
+    assert model.conversions == 1
 
 
 @pytest.mark.parametrize("checksums", [None, b"", b"[]", b"\0\xff", b'{"weights": "0"}'])
-def test_a_sound_entry_is_kept_when_its_checksums_are_missing_or_damaged(model, checksums, caplog):
-    entry = model.open()
+def test_an_entry_whose_checksums_are_missing_or_damaged_is_converted_again(
+    model, entry, checksums
+):
     forget_checksums(entry)
     if checksums is not None:
         Path(f"{entry}.checksums").write_bytes(checksums)
-    (entry / ".DS_Store").touch()
     assert (model.open(), model.open(), model.conversions) == (entry, entry, 2)
-    assert (entry / ".DS_Store").exists()
-    assert "damaged" not in caplog.text
+    assert contents(entry) == SOUND
 
 
-def test_a_damaged_download_does_not_replace_an_entry_that_has_no_checksums(model, caplog):
-    forget_checksums(entry := model.open())
-    overwrite(model.blob)
-    assert contents(model.open()) == contents(entry) == SOUND
-    assert "unchecked" in caplog.text
+def test_a_stray_file_is_not_damage(model, entry):
+    (entry / ".DS_Store").touch()
+    assert (model.open(), model.conversions) == (entry, 1)
 
 
 def test_damage_that_cannot_be_repaired_stops_start_up_with_the_cause(model):
     overwrite(model.open() / "weights", 1)
     overwrite(model.blob)
-    with pytest.raises(StartupError, match=f"cannot be rebuilt: the download {model.blob} is dam"):
+    with pytest.raises(StartupError, match=f"the download {model.blob} is dam"):
         model.open()
 
 
@@ -162,11 +155,8 @@ def test_a_temporary_folder_that_others_can_write_to_is_not_trusted(model, entry
     overwrite(entry / "weights")
     spare = model.open()
     spare.parent.chmod(0o777)
-    if Path(f"{entry}.checksums").exists():
-        with pytest.raises(StartupError, match="open to other users"):
-            model.open()
-    else:
-        assert model.open() == entry
+    with pytest.raises(StartupError, match="open to other users"):
+        model.open()
 
 
 def test_servers_that_start_together_repair_once_and_spare_one_that_is_running(model, entry):
@@ -181,13 +171,11 @@ def test_servers_that_start_together_repair_once_and_spare_one_that_is_running(m
 
 
 @pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
-def test_new_and_existing_files_get_the_umasks_mode(model, umask, mode):
+def test_converted_files_get_the_umasks_mode(model, umask, mode):
     previous = os.umask(umask)
     try:
         entry = model.open()
         assert {stat.S_IMODE(path.stat().st_mode) for path in entry.iterdir()} == {mode}
-        (entry / "weights").chmod(0o600)
-        assert stat.S_IMODE((model.open() / "weights").stat().st_mode) == mode
     finally:
         os.umask(previous)
 
@@ -198,7 +186,6 @@ def test_whisper_hears_again_after_its_encoder_was_zeroed(whisper_tiny, spoken, 
     assert weights.stat().st_mode == (files.onnx / "encoder_1.onnx").stat().st_mode
     sound = contents(files.onnx)
     overwrite(weights, weights.stat().st_size // 2)
-    forget_checksums(files.onnx)
     [heard] = recognize(load_whisper(whisper_tiny), clip_of(samples_of(spoken)))
     assert "over the" in heard.text
     assert contents(files.onnx) == sound

@@ -25,7 +25,7 @@ class Graph:
     def __init__(self, name: str, opset: int = 20) -> None:
         import onnx
 
-        self._onnx, self._opset = onnx, opset
+        self._onnx = onnx
         opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid(_FUSED, 1)]
         self._model = onnx.ModelProto(ir_version=10, opset_import=opsets)
         self._graph = self._model.graph
@@ -67,8 +67,7 @@ class Graph:
     def ops(self, kind: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
         node_name = f"{self._graph.name}/{kind}_{len(self._graph.node)}"
         outputs = [f"{node_name}_{index}" for index in range(count)]
-        is_fused = kind in _FUSED_OPS or (kind == "Gelu" and self._opset < 20)
-        domain = _FUSED if is_fused else ""
+        domain = _FUSED if kind in _FUSED_OPS else ""
         node = self._onnx.helper.make_node(kind, inputs, outputs, domain=domain, **attributes)
         self._graph.node.append(node)
         return outputs

@@ -59,13 +59,3 @@ def attributes(node: Any) -> dict[str, Any]:
     from onnx.helper import get_attribute_value
 
     return {each.name: get_attribute_value(each) for each in node.attribute}
-
-
-def polyphase(weight: NDArray[np.float32], stride: int, pad: int) -> NDArray[np.float32]:
-    """Restate a transposed convolution, whose kernel is twice its stride, as a plain one.
-
-    That has three taps, and gives `stride` steps of output side by side in its channels.
-    """
-    taps = np.pad(weight, [(0, 0), (0, 0), (stride - pad, pad)])
-    taps = taps.reshape(*weight.shape[:2], 3, stride)[:, :, ::-1]
-    return taps.transpose(3, 1, 0, 2).reshape(-1, len(weight), 3)

@@ -1,7 +1,7 @@
 """Converts Kokoro's published graph, so that it also gives each phoneme's duration.
 
-For int8, the vocoder, which is most of the work, is rebuilt with time as its first axis. Each
-convolution is then one integer matrix product. Durations and pitch always stay in float32.
+For int8, the vocoder, which is most of the work, is rebuilt with time as its first axis. Most
+convolutions are then one integer matrix product each. Durations and pitch stay in float32.
 """
 
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 
 from speechgate.audio import Floats
 from speechgate.engines.runtime.onnx_graph import int8_rows
-from speechgate.engines.runtime.onnx_rewrite import Rewriter, attributes, polyphase
+from speechgate.engines.runtime.onnx_rewrite import Rewriter, attributes
 
 FILE = "kokoro.onnx"
 FRAME_SECONDS = 0.025
@@ -66,7 +66,7 @@ class _Int8Graph(Rewriter):
         """iSTFTNet: two stages of upsampling, each with the pitch's harmonics added."""
         op, x = self.op, self.time_first(_FEATURES)
         for stage, slope in enumerate((0.1, 0.01)):
-            x = self._upsampled(x, self._layers[f"ups.{stage}"])
+            x = self.time_first(self._float_layer(self.channels_first(x), f"ups.{stage}"))
             if stage:
                 x = op("Pad", x, self.constant([1, 0, 0, 0]), mode="reflect")
             harmonics = self.time_first(self._float_layer(_HARMONICS, f"noise_convs.{stage}"))
@@ -114,20 +114,11 @@ class _Int8Graph(Rewriter):
         sine = op("Sin", x)
         return op("Mul", op("Add", x, op("Mul", sine, sine)), self.constant(1 / alpha))
 
-    def _upsampled(self, x: str, node: Any) -> str:
-        weight, bias = map(self.floats, node.input[1:])
-        [stride], [pad, _] = attributes(node)["strides"], attributes(node)["pads"]
-        x = self._convolve(x, polyphase(weight, stride, pad), np.tile(bias, stride))
-        return self.op("Reshape", x, self.constant([-1, len(bias)]))
-
     def _int8_layer(self, x: str, node: Any) -> str:
-        weight, *bias = map(self.floats, node.input[1:])
-        [dilation] = attributes(node)["dilations"]
-        return self._convolve(x, weight, bias[0] if bias else None, dilation)
-
-    def _convolve(self, x: str, weight: Floats, bias: Floats | None, dilation: int = 1) -> str:
         """A convolution that keeps the length. Each step's taps are gathered into one row."""
         op, constant = self.op, self.constant
+        weight, *bias = map(self.floats, node.input[1:])
+        [dilation] = attributes(node)["dilations"]
         taps = dilation * np.arange(weight.shape[2])
         steps = op("Range", constant(0), op("Squeeze", op("Shape", x, end=1)), constant(1))
         rows = op("Add", op("Unsqueeze", steps, constant([1])), constant(taps))
@@ -135,11 +126,11 @@ class _Int8Graph(Rewriter):
         x = op("Pad", x, constant([taps[-1] // 2, 0] * 2), zero)
         x = op("Flatten", op("Gather", x, rows), axis=1)
         values, scales = int8_rows(weight.transpose(0, 2, 1).reshape(len(weight), -1))
-        added = [] if bias is None else ["", constant(bias)]
+        added = ["", constant(*bias)] if bias else []
         matrix = constant(values.T)
         return op("MatMulIntegerToFloat", x, matrix, scale, constant(scales), zero, *added)
 
     def _float_layer(self, x: str, layer: str) -> str:
         node = self._layers[layer]
         weights = (self.constant(self.floats(name)) for name in node.input[1:])
-        return self.op("Conv", x, *weights, **attributes(node))
+        return self.op(node.op_type, x, *weights, **attributes(node))

@@ -15,7 +15,7 @@ from speechgate.audio import Floats
 from speechgate.engines.tts.piper.planner import Planner
 from speechgate.engines.tts.piper.renderer import KEEP_FROM, KEEP_TO, ROWS, Renderer
 
-VARIANT = "piper-fused"
+VARIANT = "piper-split"
 """The cache entry's name. It changes when the graphs do."""
 PLANNER, RENDERER = "planner.onnx", "renderer.onnx"
 _FLOW_CONTEXT, _ROW_CONTEXT = 32, 2
@@ -83,9 +83,7 @@ def split(source: Path, target: Path) -> None:
     # The renderer takes the frames, and also the mask and the speaker conditioning.
     shared = [frames, *sorted(used & varying - rendered)]
 
-    timed = _downstream(graph, durations) - rendered
-    products = [node.output[0] for node in graph.node if node.op_type == "MatMul"]
-    planner = Planner(model, durations[0], [name for name in products if name in timed])
+    planner = Planner(model)
     for each in graph.input:
         kind = each.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)

@@ -1,11 +1,9 @@
-"""Faster forms of the layers that plan a Piper sentence. They compute the same in float32.
+"""Faster forms of Piper's text encoder and of its splines. They compute the same in float32.
 
-The export spends much of its time on thousands of small nodes. These have time as their first
+The export spends much of its time on their thousands of small nodes. These have time as their first
 axis, and no masks, because a sentence is never padded.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,93 +12,48 @@ from speechgate.engines.runtime.onnx_rewrite import Rewriter
 from speechgate.engines.tts.piper.spline import BINS, inverse_spline
 
 _ENCODER = "enc_p.encoder."
-_FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types
-_FIRST_SEPARABLE = "convs.convs_sep.0.weight"
 
 
 class Planner(Rewriter):
-    def __init__(self, published: Any, durations: str, expansions: list[str]) -> None:
-        """`expansions` are the matrix products that repeat each phoneme for its duration."""
+    def __init__(self, published: Any) -> None:
         super().__init__(published)
-        self._durations, self._expansions = durations, expansions
         nodes = published.graph.node
-        inputs = {node.input[1]: node.input[0] for node in nodes if node.op_type == "Conv"}
-        stacks: dict[tuple[str, str], Callable[[str, str], str]] = {
-            (f"{_ENCODER}attn_layers.0.conv_q.weight", "enc_p.proj.weight"): self._encoder
+        self._convs = {
+            node.input[1].removesuffix(".weight"): node for node in nodes if node.op_type == "Conv"
         }
-        for first in inputs:
-            if (owner := first.removesuffix(_FIRST_SEPARABLE)) != first:
-                stacks[first, f"{owner}proj.weight"] = partial(self._separable, f"{owner}convs.")
-        self._stacks = {
-            inputs[after]: (inputs[first], build)
-            for (first, after), build in stacks.items()
-            if first in inputs and after in inputs
-        }
-        """By the output of each stack of layers: its input, and the method that rebuilds it."""
-        self._halves = {
-            node.output[0]: node.output[-1] for node in nodes if node.op_type == "Split"
-        }
+        ends = [self._convs.get(each) for each in (f"{_ENCODER}attn_layers.0.conv_q", "enc_p.proj")]
+        self._encoder_ends = [node.input[0] for node in ends if node] if all(ends) else None
+        """The text encoder's input and output."""
+        halves = {node.output[0]: node.output[-1] for node in nodes if node.op_type == "Split"}
         self._splines = {
-            inputs[pre]: (inputs[f"{flow}proj.weight"], f"{flow}proj")
-            for pre in inputs
-            if (flow := pre.removesuffix("pre.weight")).startswith("dp.flows.") and flow != pre
-            if inputs[pre] in self._halves
-            and self.tensors[f"{flow}proj.bias"].dims == [3 * BINS - 1]
+            pre.input[0]: (halves[pre.input[0]], f"{flow}.proj")
+            for name, pre in self._convs.items()
+            if (flow := name.removesuffix(".pre")).startswith("dp.flows.") and flow != name
+            if pre.input[0] in halves and self.tensors[f"{flow}.proj.bias"].dims == [3 * BINS - 1]
         }
-        """By the half that a flow keeps: the input and the name of the layer for its spline."""
+        """By the half that a flow keeps: the other half, and the layer that shapes its spline."""
 
     def rewrite(self, node: Any) -> str | None:
-        op, constant = self.op, self.constant
-        if node.output[0] in self._expansions:
-            return op("Gather", node.input[1], self._phoneme_of_each_frame(), axis=1)
+        if self._encoder_ends and node.output[0] == self._encoder_ends[1]:
+            return self.channels_first(self._encoder(self.time_first(self._encoder_ends[0])))
         if node.op_type == "Concat" and (kept := node.input[0]) in self._splines:
-            hidden, layer = self._splines[kept]
-            parameters = self._convolve(self.time_first(hidden), layer, "")
-            y, channels = (
-                self.time_first(self._halves[kept]),
-                self.tensors[f"{layer}.weight"].dims[1],
-            )
-            x = inverse_spline(self, y, parameters, channels)
-            return op("Concat", kept, self.channels_first(x), axis=1)
-        if node.output[0] not in self._stacks:
-            return None
-        source, build = self._stacks[node.output[0]]
-        x = self.time_first(source)
-        steps = self._column(op("Gather", op("Shape", x), constant(0)))
-        return self.channels_first(build(x, steps))
+            other, layer = self._splines[kept]
+            parameters = self.time_first(self._convs[layer].output[0])
+            channels = self.tensors[f"{layer}.weight"].dims[1]
+            x = inverse_spline(self, self.time_first(other), parameters, channels)
+            return self.op("Concat", kept, self.channels_first(x), axis=1)
+        return None
 
-    def _phoneme_of_each_frame(self) -> str:
+    def _encoder(self, x: str) -> str:
         op, constant = self.op, self.constant
-        durations = op("Cast", op("Reshape", self._durations, constant([-1])), to=_INT64)
-        ends = op("CumSum", durations, constant(0))
-        frames = self._column(op("Gather", ends, constant(-1)))
-        return op("ArgMax", op("Cast", op("Less", frames, ends), to=_FLOAT), axis=1, keepdims=0)
-
-    def _column(self, length: str) -> str:
-        steps = self.op("Range", self.constant(0), length, self.constant(1))
-        return self.op("Unsqueeze", steps, self.constant([1]))
-
-    def _encoder(self, x: str, steps: str) -> str:
-        op = self.op
-        for at in range(self._count(f"{_ENCODER}attn_layers.", ".emb_rel_k")):
+        steps = op("Range", constant(0), op("Gather", op("Shape", x), constant(0)), constant(1))
+        steps = op("Unsqueeze", steps, constant([1]))
+        for at in range(sum(name.endswith(".conv_q") for name in self._convs)):
             attended = self._attention(x, f"{_ENCODER}attn_layers.{at}", steps)
             x = self._norm(op("Add", x, attended), f"{_ENCODER}norm_layers_1.{at}")
             hidden = op("Relu", self._convolve(x, f"{_ENCODER}ffn_layers.{at}.conv_1", steps))
             fed = self._convolve(hidden, f"{_ENCODER}ffn_layers.{at}.conv_2", steps)
             x = self._norm(op("Add", x, fed), f"{_ENCODER}norm_layers_2.{at}")
-        return x
-
-    def _separable(self, stack: str, x: str, steps: str) -> str:
-        """The duration predictor's dilated, depthwise separable convolutions."""
-        op, constant = self.op, self.constant
-        for at in range(self._count(f"{stack}convs_sep.", ".weight")):
-            weight = self.floats(f"{stack}convs_sep.{at}.weight")[:, 0].T
-            y = op("Mul", self._taps(x, len(weight), steps, len(weight) ** at), constant(weight))
-            y = op("ReduceSum", y, constant([1]), keepdims=0)
-            y = op("Add", y, f"{stack}convs_sep.{at}.bias")
-            y = op("Gelu", self._norm(y, f"{stack}norms_1.{at}"))
-            y = self._convolve(y, f"{stack}convs_1x1.{at}", steps)
-            x = op("Add", x, op("Gelu", self._norm(y, f"{stack}norms_2.{at}")))
         return x
 
     def _attention(self, x: str, layer: str, steps: str) -> str:
@@ -138,21 +91,15 @@ class Planner(Rewriter):
         weight, bias = self.floats(f"{layer}.weight"), f"{layer}.bias"
         outputs, inputs, taps = weight.shape
         if taps == 1 or inputs <= outputs:
-            x = x if taps == 1 else op("Flatten", self._taps(x, taps, steps), axis=1)
+            if taps > 1:
+                x = op("Pad", x, constant([taps // 2, 0] * 2))
+                rows = op("Add", steps, constant(np.arange(taps)))
+                x = op("Flatten", op("Gather", x, rows), axis=1)
             return op("Gemm", x, constant(weight.transpose(2, 1, 0).reshape(-1, outputs)), bias)
         x = op("MatMul", x, constant(weight.transpose(1, 2, 0).reshape(inputs, -1)))
         x = op("Reshape", op("Pad", x, constant([taps // 2, 0] * 2)), constant([-1, outputs]))
         rows = op("Add", op("Mul", steps, constant(taps)), constant((taps + 1) * np.arange(taps)))
         return op("Add", op("ReduceSum", op("Gather", x, rows), constant([1]), keepdims=0), bias)
 
-    def _taps(self, x: str, taps: int, steps: str, dilation: int = 1) -> str:
-        """For each step, the steps that a convolution's taps read."""
-        op, constant = self.op, self.constant
-        x = op("Pad", x, constant([taps // 2 * dilation, 0] * 2))
-        return op("Gather", x, op("Add", steps, constant(dilation * np.arange(taps))))
-
     def _norm(self, x: str, layer: str) -> str:
         return self.op("LayerNormalization", x, f"{layer}.gamma", f"{layer}.beta")
-
-    def _count(self, start: str, end: str) -> int:
-        return sum(name.startswith(start) and name.endswith(end) for name in self.tensors)

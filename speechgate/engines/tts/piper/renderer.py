@@ -1,19 +1,20 @@
-"""A faster form of a Piper voice's vocoder. It computes the same in float32."""
+"""A faster form of a Piper voice's flow and vocoder. It computes the same in float32."""
 
 from typing import Any
 
 import numpy as np
 
-from speechgate.engines.runtime.onnx_rewrite import Rewriter, attributes, polyphase
+from speechgate.engines.runtime.onnx_rewrite import Rewriter, attributes
 
 KEEP_FROM, KEEP_TO = "keep_from", "keep_to"
 """The renderer's inputs that select which of the flow's frames go on to the vocoder."""
 ROWS = "rows"
 """The renderer's input that lists, for each row of its output, which of the kept frames it has."""
+_FIRST_WEIGHT = "dec.conv_pre.weight"
 
 
 class Renderer(Rewriter):
-    """Makes the vocoder two-dimensional. Its later stages take the frames in rows, one a thread.
+    """Makes the convolutions two-dimensional. The last take the frames in rows, one a thread.
 
     ONNX Runtime has direct convolutions only for images. It keeps their data in a blocked layout
     while the nodes are convolutions, or sums of values whose shapes are declared equal. So the
@@ -26,18 +27,16 @@ class Renderer(Rewriter):
         """The values that have become images, each with its number of channels."""
         self._scaled: dict[str, str] = {}
         self._strides: list[int] = []
+        self._height = self.constant([2])  # the axis that an image has before time
 
     def rewrite(self, node: Any) -> str | None:
         op, kind = self.op, node.op_type
-        if "dec.conv_pre.weight" in node.input:
-            time = self.constant([2])
-            kept = op("Slice", node.input[0], KEEP_FROM, KEEP_TO, time)
-            return self._convolve(op("Unsqueeze", kept, time), node)
-        if not (images := [name for name in node.input if name in self._channels]):
+        images = [name for name in node.input if name in self._channels]
+        if kind == "Conv" and node.input[1] in self.tensors:
+            return self._convolve(node)
+        if not images:
             return None
         x = images[0]
-        if kind == "Conv":
-            return self._convolve(x, node)
         if kind == "ConvTranspose":
             return self._upsample(x, node)
         if kind not in ("Add", "Div", "LeakyRelu"):
@@ -45,7 +44,7 @@ class Renderer(Rewriter):
         channels = self._channels[x]
         ones = self.constant(np.ones((channels, 1, 1, 1), np.float32))
         if kind == "Add":  # an input that is not an image is the speaker's conditioning
-            others = (op("Unsqueeze", n, self.constant([2])) for n in node.input if n not in images)
+            others = (op("Unsqueeze", n, self._height) for n in node.input if n not in images)
             result = op("Add", *images, *others)
         elif kind == "Div":
             result = op("Conv", x, op("Div", ones, node.input[1]), group=channels)
@@ -62,13 +61,17 @@ class Renderer(Rewriter):
         self.declare(node.output[0], shape)
         return self.declare(value, shape)
 
-    def _convolve(self, x: str, node: Any) -> str:
-        weight, given = self.floats(node.input[1]), attributes(node)
+    def _convolve(self, node: Any) -> str:
+        """The vocoder's values stay images. Any other is one only within its convolution."""
+        op, (x, name, *bias) = self.op, node.input
+        in_vocoder = x in self._channels or name == _FIRST_WEIGHT
+        if name == _FIRST_WEIGHT:
+            x = op("Slice", x, KEEP_FROM, KEEP_TO, self.constant([2]))
+        x = x if x in self._channels else op("Unsqueeze", x, self._height)
+        weight, given = self.floats(name), attributes(node)
         pads, dilations = [0, given["pads"][0], 0, given["pads"][1]], [1, *given["dilations"]]
-        inputs = [x, self.constant(weight[:, :, None]), *node.input[2:]]
-        return self._image(
-            self.op("Conv", *inputs, pads=pads, dilations=dilations), node, len(weight)
-        )
+        x = op("Conv", x, self.constant(weight[:, :, None]), *bias, pads=pads, dilations=dilations)
+        return self._image(x, node, len(weight)) if in_vocoder else op("Squeeze", x, self._height)
 
     def _upsample(self, x: str, node: Any) -> str:
         op, constant = self.op, self.constant
@@ -78,9 +81,7 @@ class Renderer(Rewriter):
             frames = op("Reshape", x, constant([1, len(weight), -1, self._strides[0]]))
             x = op("Reshape", op("Gather", frames, ROWS, axis=2), constant([0, 0, 0, -1]))
         self._strides.append(stride)
-        weight, biases = polyphase(weight, stride, pad)[:, :, None], np.tile(bias, stride)
-        x = op("Conv", x, constant(weight), constant(biases), pads=[0, 1, 0, 1])
-        x = op("Reshape", op("Transpose", x, perm=[0, 2, 3, 1]), constant([0, 0, -1, len(bias)]))
-        x = op("Transpose", x, perm=[0, 3, 1, 2])
+        inputs = x, constant(weight[:, :, None]), constant(bias)
+        x = op("ConvTranspose", *inputs, strides=[1, stride], pads=[0, pad, 0, pad])
         ones = constant(np.ones((len(bias), 1, 1, 1), np.float32))
         return self._image(op("Conv", x, ones, group=len(bias)), node, len(bias))

@@ -64,8 +64,10 @@ class Diarization:
         if self._model:
             self._references = await self._read_references()
             track = TrackChoice(recording.track, [*filter(None, options.languages)])
-            blocks = in_worker(decode, recording.file, recording.raw, track)
-            self._by_channel = self._are_speakers(await self._run(count_separate_channels(blocks)))
+            # Only the survey refers to the decoder, so its worker is free again when that ends.
+            source = recording.file, recording.raw, track
+            survey = count_separate_channels(in_worker(decode, *source))
+            self._by_channel = self._are_speakers(await self._run(survey))
         job = transcribe(replace(recording, by_channel=self._by_channel), options)
         if by_voice := not self._by_channel or self._references:
             job.on_window, job.on_next_track = self._follow, self._drop_windows

@@ -30,10 +30,6 @@ class InvalidRequestError(RefusedError):
     code = "invalid_request"
 
 
-class EmptyBufferError(InvalidRequestError):
-    code = "input_audio_buffer_commit_empty"
-
-
 class ForbiddenError(RefusedError):
     """The caller lacks a right. A `code` says which, unless it is that of a page's origin."""
 

@@ -11,6 +11,7 @@ from speechgate.audio.encode import Encoder
 from speechgate.audio.recording import Recording
 from speechgate.core.allowed import allowed, find_allowed
 from speechgate.core.catalog import Catalog
+from speechgate.core.chat.narration import Narration
 from speechgate.core.chat.relay import ChatCall
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.models import LoadedModel, ModelTask, NamedModel
@@ -31,6 +32,7 @@ from speechgate.core.stt.turns import Judge
 from speechgate.core.stt.updates import Update, updates_of
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.core.tts.speech import Speech, SpeechRequest
+from speechgate.core.tts.text_stream import TextStream
 from speechgate.core.tts.voice_choice import VoiceChooser
 from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text.alignment import Alignment
@@ -147,6 +149,13 @@ class Gateway:
             self._limits.check_speech(len(request.text))
         normalize = now.normalize_text if request.normalize is None else request.normalize
         return Speech(voices, record, request, now.pronunciations if normalize else None, timer)
+
+    def narrate(
+        self, record: Record, voice: str, output: OutputFormat, kind: type[TextStream] = TextStream
+    ) -> Narration:
+        script = kind(self._limits.max_speech_characters)
+        request = SpeechRequest(script, voice, output=output)
+        return Narration(script, self.speak(record, None, request))
 
     def _check_aligner(self, record: Record) -> None:
         if not self._allowed(record, ModelTask.STT):

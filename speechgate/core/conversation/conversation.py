@@ -19,7 +19,7 @@ from speechgate.core.conversation.events import Events
 from speechgate.core.conversation.items import Item, Message
 from speechgate.core.conversation.responder import Responder
 from speechgate.core.conversation.response import ResponseOptions, ResponseState
-from speechgate.core.errors import EmptyBufferError, public_error
+from speechgate.core.errors import InvalidRequestError, public_error
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.record import Record
@@ -115,7 +115,9 @@ class Conversation:
         """The caller ends the turn. It is not answered until the caller asks."""
         was_open = self.detector.turn is not None
         if not was_open and self.detector.buffered < _MIN_COMMIT_SECONDS:
-            raise EmptyBufferError("There is under 100 ms of audio to commit.")
+            raise InvalidRequestError(
+                "There is under 100 ms of audio to commit.", code="input_audio_buffer_commit_empty"
+            )
         turn = self.detector.commit()
         self._turn_ended(turn, was_open and self.detector.automatic, answer=False)
         if not was_open:

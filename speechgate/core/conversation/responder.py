@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from itertools import takewhile
 
-from speechgate.core.chat.narration import narrated
 from speechgate.core.chat.server import Json
 from speechgate.core.conversation.events import Events
 from speechgate.core.conversation.history import History
@@ -17,7 +16,6 @@ from speechgate.core.errors import InvalidRequestError, OverloadedError, public_
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.record import new_id
-from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.text_stream import ClauseStream
 
 _MAX_RESPONSES = 8
@@ -136,12 +134,11 @@ class Responder:
         options, text = response.options, self._text(response, items)
         if not options.audio:
             return text
-        script = ClauseStream(self._admission.limits.max_speech_characters)
         record = response.record if options.read_aloud else response.record.part()
-        request = SpeechRequest(script, options.voice, output=options.audio)
-        speech = self._gateway.speak(record, None, request)
-        speech.urgent, response.message.playback = not options.read_aloud, Playback(speech.marks)
-        return narrated(text, str, script, speech.stream())
+        narration = self._gateway.narrate(record, options.voice, options.audio, ClauseStream)
+        narration.speech.urgent = not options.read_aloud
+        response.message.playback = Playback(narration.speech.marks)
+        return narration.along(text, str, narration.speech.stream())
 
     async def _text(self, response: Response, items: Sequence[Item]) -> AsyncGenerator[str]:
         for item in items:

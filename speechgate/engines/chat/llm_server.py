@@ -16,6 +16,7 @@ _CONNECT_TIMEOUT, _LIST_MODELS_TIMEOUT = 5, 3
 _USAGE_TIMEOUT = 2
 """Seconds to wait for the usage and `[DONE]`, which follow the last finish reason."""
 _END_TIMEOUT = 0.05
+"""Seconds to wait for the reply's end, which lets the connection be reused."""
 _MAX_EVENT_BYTES, _MAX_REPLY_BYTES = 2**22, 2**25
 _CLIENT_ERRORS = {400, 413, 422}
 _EVENT_STREAM = {"content-type": "text/event-stream"}
@@ -63,25 +64,16 @@ class LlmServer(ChatServer):
         return self._response_events(body) if api == "responses" else self._chunks(body)
 
     async def _chunks(self, body: Json) -> AsyncGenerator[Json]:
-        """The answer is complete at `[DONE]`, or once every choice has a finish reason.
-
-        After that, a connection that breaks or stays open is no error.
-        """
+        """The answer is complete at `[DONE]`, or once every choice has a finish reason."""
         choices, finished = body["n"] if isinstance(body.get("n"), int) else 1, set[str]()
         async with aclosing(self._events("chat/completions", body)) as events:
             while True:
                 complete = len(finished) >= max(1, choices)
-                try:
-                    async with asyncio.timeout(_USAGE_TIMEOUT if complete else None):
-                        data = await anext(events, None)
-                except (errors.GatewayError, TimeoutError):
-                    if complete:
-                        return
-                    raise
+                data = await (_if_soon(events, _USAGE_TIMEOUT) if complete else anext(events, None))
                 if data is None:
                     break
                 if data == _DONE:
-                    await _read_to_end(events)
+                    await _if_soon(events, _END_TIMEOUT)
                     return
                 chunk = self._parse_completion(data)
                 ended = (each for each in chunk["choices"] if each.get("finish_reason"))
@@ -95,7 +87,8 @@ class LlmServer(ChatServer):
             while (data := await anext(events, _DONE)) != _DONE:
                 yield (event := self._parse_event(data))
                 if event["type"] in _LAST_EVENTS:
-                    await _read_to_end(events)
+                    if await _if_soon(events, _END_TIMEOUT) == _DONE:
+                        await _if_soon(events, _END_TIMEOUT)
                     return
         raise self._cut_short()
 
@@ -221,9 +214,9 @@ class LlmServer(ChatServer):
         return event
 
 
-async def _read_to_end(events: AsyncGenerator[bytes]) -> None:
-    """Read what follows a complete answer, which lets the connection be reused."""
+async def _if_soon(events: AsyncGenerator[bytes], seconds: float) -> bytes | None:
+    """The next event after a complete answer, when nothing that goes wrong is an error."""
     with suppress(errors.GatewayError, TimeoutError):
-        async with asyncio.timeout(_END_TIMEOUT):
-            async for _ in events:
-                pass
+        async with asyncio.timeout(seconds):
+            return await anext(events, None)
+    return None

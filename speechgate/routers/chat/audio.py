@@ -8,7 +8,7 @@ from contextlib import aclosing
 from itertools import count
 
 from speechgate.audio.recording import Recording
-from speechgate.core.chat.narration import narrated
+from speechgate.core.chat.narration import Narration
 from speechgate.core.chat.server import Json
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.gateway import Gateway
@@ -18,7 +18,6 @@ from speechgate.core.requests.spool import wait_for_disk
 from speechgate.core.scheduling import host
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.tts.speech import Speech
-from speechgate.core.tts.text_stream import TextStream
 from speechgate.routers.http.fields import decode_base64
 from speechgate.routers.http.reply_file import ReplyFile
 
@@ -94,7 +93,7 @@ def _transcript_of(audio: object, name: str) -> str:
 
 
 async def with_speech(
-    chunks: AsyncGenerator[Json], script: TextStream, audio: AsyncGenerator[bytes]
+    chunks: AsyncGenerator[Json], narration: Narration, audio: AsyncGenerator[bytes]
 ) -> AsyncGenerator[Json]:
     """Yield the LLM's chunks with their text as a transcript, and chunks with the audio."""
     latest: Json = {}
@@ -106,7 +105,7 @@ async def with_speech(
         choice = {"index": 0, "delta": {"audio": fields}, "finish_reason": None}
         return {name: latest.get(name) for name in _COMMON_FIELDS} | {"choices": [choice]}
 
-    async with aclosing(narrated(chunks, _content, script, audio)) as pieces:
+    async with aclosing(narration.along(chunks, _content, audio)) as pieces:
         async for piece in pieces:
             if isinstance(piece, bytes):
                 yield audio_chunk(data=(await _encoded(piece)).decode())

@@ -12,8 +12,6 @@ from speechgate.audio.encode import AudioFormat
 from speechgate.core.chat.server import Json
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.tts.audio_stream import OutputFormat
-from speechgate.core.tts.speech import SpeechRequest
-from speechgate.core.tts.text_stream import TextStream
 from speechgate.routers.chat import audio
 from speechgate.routers.http.dependencies import GatewayDep, LimitsDep, MemoryDep, RecordDep
 from speechgate.routers.http.fields import Voice
@@ -76,29 +74,29 @@ async def chat(
     body: ChatBody, gateway: GatewayDep, limits: LimitsDep, memory: MemoryDep, record: RecordDep
 ) -> Response:
     """Ask the configured LLM server. Audio in the messages is transcribed first."""
-    answer, speech = await gateway.chat(record, body.model), None
-    forwarded, script = dict(body.model_extra or {}), TextStream(limits.max_speech_characters)
+    answer, forwarded = await gateway.chat(record, body.model), dict(body.model_extra or {})
+    narration = None
     if "audio" in body.modalities:
         if forwarded.get("n", 1) != 1:
             raise InvalidRequestError("Only one answer can be spoken; leave 'n' out.", param="n")
         format = body.audio.format or ("pcm" if body.stream else "wav")
         output = OutputFormat("pcm" if format == "pcm16" else format)
-        request = SpeechRequest(script, body.audio.voice, output=output)
-        speech = gateway.speak(record.part(), None, request)
+        narration = gateway.narrate(record.part(), body.audio.voice, output)
     forwarded["messages"] = await audio.transcribe_messages(
         gateway, record, body.messages, limits.max_inputs
     )
-    if not (body.stream or speech):
+    if not (body.stream or narration):
         return _json(await answer.whole(forwarded))
 
     chunks = answer.stream(forwarded | {"stream_options": body.stream_options})
-    if speech:
+    if narration:
+        speech = narration.speech
         sound = audio.deltas(speech) if body.stream else audio.whole_file(speech, memory)
-        chunks = audio.with_speech(chunks, script, sound)
+        chunks = audio.with_speech(chunks, narration, sound)
     if body.stream:
         return event_stream(_filter_usage(chunks, bool(body.stream_options.get("include_usage"))))
     reply = _json(await _collect(chunks))
-    reply.headers.update(speech_headers(speech.notes) if speech else {})
+    reply.headers.update(speech_headers(narration.speech.notes) if narration else {})
     return reply
 
 

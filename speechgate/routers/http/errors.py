@@ -13,7 +13,6 @@ from speechgate.core import errors
 
 _STATUS_AND_HEADERS: dict[type[Exception], tuple[int, dict[str, str]]] = {
     errors.InvalidRequestError: (400, {}),
-    errors.EmptyBufferError: (400, {}),
     errors.UnauthorizedError: (401, {"www-authenticate": "Bearer"}),
     errors.ForbiddenError: (403, {}),
     errors.ModelNotFoundError: (404, {}),
@@ -76,8 +75,6 @@ async def _on_validation_error(request: Request, error: RequestValidationError) 
 
 
 async def _on_http_exception(request: Request, error: HTTPException) -> JSONResponse:
-    if error.status_code == 400:
-        raise errors.InvalidRequestError(f"The body cannot be read: {error.detail.rstrip('.')}.")
     route = errors.quoted(f"{request.method} {request.scope['path']}")
     message = f"{error.detail}: {route}. OpenAI's base URL ends in /v1; /docs lists the routes."
     detail = error_detail(errors.NotFoundError(message)) | {"code": "unknown_url"}

@@ -13,7 +13,9 @@ MAX_OBJECTS = 250_000
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _EMPTY = re.compile(r"[\[{]\s*+[\]}]")
 _DATA_URL = re.compile(r"^data:[^,]{0,200},")
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_HIGH, _LOW = r"\\u[dD][89abAB]..", r"\\u[dD][c-fC-F].."
+_LONE_SURROGATE = re.compile(rf"{_HIGH}(?!{_LOW})|{_LOW}(?<![^\\]{_HIGH}{_LOW})")
+"""Finds every escape of half an emoji, and rarely some other text."""
 
 
 def parse(data: bytes, subject: str, counted: bool) -> tuple[dict[str, Any], int]:
@@ -22,7 +24,7 @@ def parse(data: bytes, subject: str, counted: bool) -> tuple[dict[str, Any], int
         text = data.decode("utf-8-sig") or "null"
         count = _count_values(text) if counted else 0
         value = json.loads(text)
-        if _SURROGATE.search(text):
+        if _LONE_SURROGATE.search(text):
             value = json.loads(replace_surrogates(json.dumps(value, ensure_ascii=False)))
     except json.JSONDecodeError as error:
         reason = f"is not valid JSON: {error.msg.removesuffix(' at')} at position {error.pos}"

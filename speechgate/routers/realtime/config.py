@@ -14,8 +14,6 @@ from speechgate.core.errors import GatewayError, InvalidRequestError, ModelNotFo
 from speechgate.core.gateway import Gateway
 from speechgate.core.requests.record import Record
 from speechgate.core.stt.recognizer import RecognitionOptions
-from speechgate.core.tts.speech import SpeechRequest
-from speechgate.core.tts.text_stream import TextStream
 from speechgate.routers.realtime import client_events as client
 
 M = TypeVar("M", bound=BaseModel)
@@ -165,8 +163,7 @@ class Config:
             if options.model:
                 await gateway.chat(record, options.model)
             if options.audio and self.output.model_fields_set:
-                request = SpeechRequest(TextStream(0), options.voice, output=options.audio)
-                gateway.speak(record, None, request)
+                gateway.narrate(record, options.voice, options.audio)
             output = self.output.model_dump() | {"format": self.output.format.describe()}
             session = {"object": "realtime.session", "model": self.llm, "audio": {"output": output}}
             session |= self.responses.model_dump(exclude_none=True)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given, seed, settings
@@ -64,6 +65,12 @@ def test_damaged_json_is_refused_exactly_when_the_library_refuses_it(value, at, 
 def test_only_a_lone_half_of_an_emoji_is_replaced():
     text = json.dumps("\ude42🙂a\ud83d🙂\\ud83d\ud83db\ud83d")
     assert parsed(text)[0] == "\ufffd🙂a\ufffd🙂\\ud83d\ufffdb\ufffd"
+
+
+def test_half_an_emoji_is_found_among_any_other_escapes():
+    for parts in product(["\ud83d", "\ude42", "\\", "ud83d", "a"], repeat=4):
+        text = "".join(parts)
+        assert parsed(json.dumps(text))[0] == json_text.replace_surrogates(text)
 
 
 @pytest.mark.parametrize(("item", "most"), [("0", 19), ('""', 9), ("[]", 9), ('{"":0}', 4)])

@@ -1,6 +1,6 @@
 """Finds settings that were typed below a table's header, where TOML makes them the table's own.
 
-Most tables refuse a key that they do not know. These checks cover the tables that take any key,
+Most tables refuse a name that they do not know. These checks cover the tables that take any name,
 where a misplaced `api_key` would leave the server open.
 """
 
@@ -23,21 +23,21 @@ _WORDS = re.compile(r"(?!(none|auto|cpu|cuda|localhost)$)(?:[^\W\d_]|[ ,'’-])+
 def check_tables(config: Mapping[str, Any], path: Path) -> None:
     for table in _OPEN_TABLES:
         entries = config.get(table)
-        for key, value in entries.items() if isinstance(entries, dict) else ():
-            if canonical(key) not in Settings.model_fields:
+        for name, value in entries.items() if isinstance(entries, dict) else ():
+            if canonical(name) not in Settings.model_fields:
                 continue
-            if canonical(key) == "keys" and isinstance(value, str):
+            if canonical(name) == "keys" and isinstance(value, str):
                 continue  # the setting is a list of tables
             # Names such as "host" and "TTS" are also words that someone may want to respell.
-            is_word = key.isalpha() and isinstance(value, str)
-            if not (is_word and (_WORDS.fullmatch(value) or not key.islower())):
+            is_word = name.isalpha() and isinstance(value, str)
+            if not (is_word and (_WORDS.fullmatch(value) or not name.islower())):
                 raise StartupError(
-                    f"In {path}, the setting {key} is below [{table}], which makes it an entry of "
+                    f"In {path}, the setting {name} is below [{table}], which makes it an entry of "
                     "that table. Move it above the first table. If it is meant as an entry, give "
                     f"the table in SPEECHGATE_{table.upper()} instead."
                 )
-            if key.islower():
-                log.warning("In %s, %s is an entry of [%s], and not the setting", path, key, table)
+            if name.islower():
+                log.warning("In %s, %s is an entry of [%s], and not the setting", path, name, table)
 
 
 def warn_of_chat_key(settings: Settings) -> None:

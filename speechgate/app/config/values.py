@@ -27,7 +27,7 @@ def _whole_size(value: Any) -> Any:
     return value
 
 
-def model_tables(value: Any, key: str = "model") -> Any:
+def model_tables(value: Any, field: str = "model") -> Any:
     """Normalize a name, a table, or a list of either to a list of tables.
 
     The value "none" gives an empty list, which turns the task off.
@@ -35,7 +35,7 @@ def model_tables(value: Any, key: str = "model") -> Any:
     if isinstance(value, str) and value.strip().lower() == "none":
         return []
     entries = value if isinstance(value, list) else [value]
-    return [{key: entry} if isinstance(entry, str) else entry for entry in entries]
+    return [{field: entry} if isinstance(entry, str) else entry for entry in entries]
 
 
 def _model_table(table: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:

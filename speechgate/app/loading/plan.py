@@ -108,5 +108,5 @@ def _listed(model: ModelSettings, models: list[ModelSettings]) -> ModelSettings:
 def _recognized(task: ModelTask, table: Mapping[str, Any], settings: Settings) -> ModelSettings:
     try:
         return settings_for(task, table, settings.folder)
-    except (StartupError, OSError, ValueError) as error:
+    except Exception as error:
         raise StartupError(f"Cannot load the {task} model {table['model']}: {error}.") from error

@@ -31,7 +31,7 @@ def fetch_file(model: str) -> Path:
     """The .onnx file that `model` names. Of several releases in a folder, the newest for a CPU."""
     if (file := Path(model).expanduser()).is_file():
         return file
-    folder = fetch(model, [_CPU_FILES], lambda folder: any(folder.glob(_CPU_FILES)))
+    folder = fetch(model, [_CPU_FILES])
     if not (files := [*folder.glob(_CPU_FILES)] or [*folder.glob("*.onnx")]):
         raise StartupError("it has no .onnx file of Smart Turn")
     return max(files)

@@ -44,8 +44,8 @@ def read_torch_file(path: Path) -> dict[str, Callable[[], NDArray[Any]]]:
                 raise ValueError(f"it refers to {module}.{name}, so it is not plain weights")
 
             def persistent_load(self, reference: Any) -> tuple[str, np.dtype[Any]]:
-                _, dtype, key, *_ = reference
-                return f"{root}/data/{key}", dtype
+                _, dtype, storage, *_ = reference
+                return f"{root}/data/{storage}", dtype
 
         with archive.open(index) as file:
             return dict(Unpickler(file).load())

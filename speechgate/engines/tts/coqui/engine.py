@@ -124,7 +124,7 @@ class Coqui(Synthesizer):
         import_extra("torchaudio", "coqui").load = _load_tensor
         speakers, settings = {}, {}
         if config.model == "xtts":
-            settings = {argument: config[key] for argument, key in _XTTS_CLONING.items()}
+            settings = {argument: config[name] for argument, name in _XTTS_CLONING.items()}
             # XTTS looks for every voice among its own speakers, and fails if it came with none.
             no_speakers = SimpleNamespace(speakers={}, speaker_names=[])
             model.speaker_manager = model.speaker_manager or no_speakers

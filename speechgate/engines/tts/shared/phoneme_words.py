@@ -25,12 +25,12 @@ class PhonemeWords:
         self, text: str, phonemes: Sequence[str], phonemize: Callable[[str], Sequence[str]]
     ) -> None:
         """`phonemes` are those of the whole text. An empty text gives no times."""
-        is_sound = [unicodedata.category(each[0])[0] not in "PZ" for each in phonemes]
-        runs = groupby(range(len(phonemes)), is_sound.__getitem__)
+        is_spoken = [unicodedata.category(each[0])[0] not in "PZ" for each in phonemes]
+        runs = groupby(range(len(phonemes)), is_spoken.__getitem__)
         sounds = ([*run] for sound, run in runs if sound and text)
         groups = [(run[0], run[-1] + 1) for run in sounds]
-        spoken = [_key(phonemes[start:end]) for start, end in groups]
-        spans = locate(_keys(text.split(), phonemize), spoken)
+        spoken = [_unstressed(phonemes[start:end]) for start, end in groups]
+        spans = locate(_phonemes_by_word(text.split(), phonemize), spoken)
         self._spans = deque(resolve(span, groups) for span in spans)
         """Each word's start and end, counted in phonemes."""
 
@@ -47,15 +47,15 @@ class PhonemeWords:
         return times
 
 
-def _keys(words: Sequence[str], phonemize: Callable[[str], Sequence[str]]) -> list[str]:
+def _phonemes_by_word(words: Sequence[str], phonemize: Callable[[str], Sequence[str]]) -> list[str]:
     """Each word's phonemes. One call does them all, which saves a trip to the worker for each."""
     bare = [_NOT_SPOKEN.sub("", word) for word in words]
     clauses = "".join(phonemize("; ".join(filter(None, bare)))).split(";") if any(bare) else []
     if len(clauses) != sum(map(bool, bare)):  # this phonemizer does not keep semicolons
-        return [_key(phonemize(word)) if word else "" for word in bare]
+        return [_unstressed(phonemize(word)) if word else "" for word in bare]
     remaining = iter(clauses)
-    return [_key(next(remaining)) if word else "" for word in bare]
+    return [_unstressed(next(remaining)) if word else "" for word in bare]
 
 
-def _key(phonemes: Sequence[str]) -> str:
+def _unstressed(phonemes: Sequence[str]) -> str:
     return "".join(filter(str.isalnum, "".join(phonemes).translate(_STRESS)))

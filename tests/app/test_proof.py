@@ -127,8 +127,9 @@ def test_kokoro_takes_float32_if_int8_gives_no_speech(load, data, monkeypatch):
     infer = Kokoro._infer
 
     def broken(self, *arguments):
-        samples, edges = infer(self, *arguments)
-        return samples * np.float32(np.inf if self.precision == "int8" else 1), edges
+        if self.precision == "int8":
+            return np.full(24_000, np.inf, np.float32), np.zeros(1, np.float32)
+        return infer(self, *arguments)
 
     monkeypatch.setattr(Kokoro, "_infer", broken)
     table = {"model": KOKORO, "voices_folder": str(data / "kokoro-voices")}

@@ -1,6 +1,7 @@
 """Chat's pass-through, audio and faults, with real speech models and a scripted LLM server."""
 
 import base64
+import json
 import threading
 
 import openai
@@ -11,7 +12,7 @@ from benchmarks.harness.llm import USAGE, chunk, scripted_llm
 from benchmarks.harness.outside import free_port
 from benchmarks.harness.server import only, serve, wait_for
 from tests.support.helpers import error_of
-from tests.support.rig import recorded, rigged
+from tests.support.rig import open_request, recorded, rigged
 from tests.support.server import STEADY
 
 CHAT = "/v1/chat/completions"
@@ -187,12 +188,14 @@ def test_a_stream_that_stops_short_is_never_a_clean_end(llm, sdk, ending, option
 
 
 @pytest.mark.parametrize("options", [{}, {"stream": True}, SPOKEN])
-def test_hanging_up_closes_the_request_to_the_llm(llm, gateway, options):
+def test_hanging_up_closes_the_request_to_the_llm(llm, options):
     llm.script, llm.body = ["hang"], None
     llm.hung_up.clear()
-    with pytest.raises(Exception, match="timed out"):
-        gateway.http.post(CHAT, json={"messages": HELLO} | options, timeout=1)
-    assert llm.hung_up.wait(20)
+    with rigged(chat=llm.url) as rig:
+        with open_request(rig, json.dumps({"messages": HELLO} | options).encode(), path=CHAT):
+            wait_for(lambda: llm.body)
+            assert not llm.hung_up.is_set()
+        assert llm.hung_up.wait(20)
 
 
 def test_a_server_that_starts_after_the_gateway_is_found():

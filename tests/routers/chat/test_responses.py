@@ -2,13 +2,13 @@
 
 import json
 
-import httpx
 import openai
 import pytest
 
 from benchmarks.harness.llm import response, response_events, scripted_llm
+from benchmarks.harness.server import wait_for
 from tests.support.helpers import error_of
-from tests.support.rig import recorded, rigged
+from tests.support.rig import open_request, recorded, rigged
 
 RESPONSES = "/v1/responses"
 EVENTS = response_events("Good ", "day.")
@@ -96,10 +96,11 @@ def test_a_stream_that_fails_is_never_a_clean_end(llm, sdk, ending, cause):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_hanging_up_closes_the_request_to_the_llm(llm, rig, stream):
-    llm.script = ["hang"]
+    llm.script, llm.body = ["hang"], None
     llm.hung_up.clear()
-    with pytest.raises(httpx.ReadTimeout):
-        rig.http.post(RESPONSES, json={"input": "Hello", "stream": stream}, timeout=0.5)
+    with open_request(rig, json.dumps({"input": "Hi", "stream": stream}).encode(), path=RESPONSES):
+        wait_for(lambda: llm.body)
+        assert not llm.hung_up.is_set()
     assert llm.hung_up.wait(20)
 
 

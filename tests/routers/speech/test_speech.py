@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from benchmarks.harness.audio import decoded, samples_of, wav, wer, words
-from benchmarks.harness.server import only, run, serve
+from benchmarks.harness.server import only, run, serve, wait_for
 from speechgate.audio.encode import FORMATS
 from speechgate.core.tts.voices import OPENAI_VOICES
 from tests.support import g711
@@ -207,6 +207,7 @@ def test_speech_that_is_cut_off_leaves_no_traceback(server, stream):
     before = server.metric("requests_total", operation="speech", outcome="timeout")
     with suppress(httpx.RemoteProtocolError):
         server.http.post(ROUTE, json=body, headers={"x-request-timeout": "0.5"})
+    wait_for(lambda: not server.metric("requests_in_flight"))
     assert server.metric("requests_total", operation="speech", outcome="timeout") == before + 1
     server.http.post(ROUTE, json={"input": TEXT}).raise_for_status()
     assert "Traceback" not in server.log

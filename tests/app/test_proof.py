@@ -113,9 +113,9 @@ def test_a_voice_that_gives_no_speech_does_not_load(load, monkeypatch, fault):
     render = piper.graph.render
 
     def broken(*arguments):
-        samples = render(*arguments)
+        [samples] = render(*arguments)
         noise = np.random.default_rng(0).normal(0, 0.1, len(samples)).astype(np.float32)
-        return noise if fault == "noise" else np.full_like(samples, fault)
+        return [noise if fault == "noise" else np.full_like(samples, fault)]
 
     monkeypatch.setattr(piper.graph, "render", broken)
     monkeypatch.setattr(piper, "gain_for", lambda *_: 1.0)

@@ -1,7 +1,9 @@
 """What is particular to each speech engine."""
 
+import asyncio
 import json
 import math
+from contextlib import aclosing
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -11,13 +13,20 @@ import onnx
 import pytest
 from piper import PiperVoice, SynthesisConfig
 
-from benchmarks.harness.server import run, serve
+from benchmarks.harness.server import run, serve, wait_for
+from speechgate.app.config.settings import Settings
+from speechgate.app.serving.core import Core
+from speechgate.core.device_locks import device_lock
+from speechgate.core.models import ModelTask
+from speechgate.core.requests.record import Record
+from speechgate.core.tts.speech import SpeechRequest
 from speechgate.core.tts.synthesizer import Sentence
 from speechgate.core.tts.voices import select_voice
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.tts.kokoro import family as kokoro
 from speechgate.engines.tts.piper import family as piper
 from tests.support.helpers import error_of
+from tests.support.rig import offer
 from tests.support.server import stops_with
 from tests.support.speech_models import KOKORO, sovits_server, sovits_table, steady_piper
 
@@ -28,7 +37,7 @@ OFF = ("--stt=none", "--embedding=none", "--rerank=none")
 
 def assert_equals_stock(file, cut, voice="steady", **options):
     engine = piper.Piper(piper.fetch_files(str(file), []), Device(1))
-    sounds = list(engine.synthesize(Sentence(LONG, voice, "en", lead=lambda: 0)))
+    sounds = engine.speak(Sentence(LONG, voice, "en", lead=lambda: 0))
     assert [sound.more for sound in sounds] == [True] * (len(sounds) - 1) + [False]
     assert (sounds[0].seconds < 0.6) == cut
     ours = np.concatenate([sound.samples for sound in sounds])
@@ -40,6 +49,32 @@ def assert_equals_stock(file, cut, voice="steady", **options):
 @pytest.mark.parametrize("voice", ["en_US-john-medium", "en_GB-cori-high"])
 def test_pipers_pieces_are_the_librarys_whole_sentence(tmp_path, cache_home, voice):
     assert_equals_stock(steady_piper(tmp_path, voice), True)
+
+
+async def test_requests_share_pipers_vocoder_and_each_gets_its_own_audio(tmp_path, cache_home):
+    engine = piper.Piper(piper.fetch_files(str(steady_piper(tmp_path)), []), Device(1))
+    engine.device, engine.batch_size, engine.runs_per_core = "a card", 4, False
+    offer(core := Core(Settings(), cores=2), ModelTask.TTS, "piper", engine)
+    vocode, sizes = engine.vocode, []
+    engine.vocode = lambda batch: sizes.append(len(batch)) or vocode(batch)
+
+    async def first_audio(text):
+        speech = core.gateway.speak(Record("test"), None, SpeechRequest(text))
+        async with aclosing(speech.stream()) as chunks:
+            return np.frombuffer(await anext(chunks), np.int16).astype(int)
+
+    texts = [f"{word} goes over the river before the first snow." for word in ("He", "Nobody")]
+    with device_lock("a card"):
+        together = asyncio.gather(*map(first_audio, texts))
+        await asyncio.to_thread(wait_for, lambda: len(engine_tasks(core)) == 2)
+    for text, shared in zip(texts, await together, strict=True):
+        assert np.abs(await first_audio(text) - shared).max() <= 1
+    assert sizes[0] == 2
+
+
+def engine_tasks(core):
+    tasks = {*core.schedulers.waiting(), *core.schedulers.running()}
+    return [task for task in tasks if not task.step.on_cpu]
 
 
 def test_a_piper_speaker_is_chosen_by_name(tmp_path, cache_home):
@@ -61,7 +96,7 @@ def test_kokoro_cuts_at_clauses_only_for_a_waiting_listener(data):
 
     def seconds(lead):
         sentence = Sentence("Well then, if you like, we can go.", "af_heart", "en-US", lambda: lead)
-        return [sound.seconds for sound in engine.synthesize(sentence)]
+        return [sound.seconds for sound in engine.speak(sentence)]
 
     [whole], (first, *rest) = seconds(math.inf), seconds(0)
     assert rest
@@ -74,7 +109,7 @@ def test_kokoro_in_float32_is_the_published_graph_and_in_int8_is_close(data):
 
     def spectrum(files):
         engine = kokoro.Kokoro(files, Device(1))
-        [chunk] = engine.synthesize(Sentence("We can go home.", "af_heart", "en-US"))
+        [chunk] = engine.speak(Sentence("We can go home.", "af_heart", "en-US"))
         frames = np.lib.stride_tricks.sliding_window_view(chunk.samples[:24_000], 1024)[::256]
         return np.abs(np.fft.rfft(frames * np.hanning(1024)))
 

@@ -30,7 +30,7 @@ def speaker(files, language):
     engine = piper.Piper({"voice": files}, Device(1))
 
     def say(text):
-        sounds = engine.synthesize(Sentence(text, "voice", language))
+        sounds = engine.speak(Sentence(text, "voice", language))
         return np.concatenate([sound.samples for sound in sounds])
 
     return say

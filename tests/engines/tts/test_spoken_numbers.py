@@ -25,7 +25,7 @@ def test_a_default_voice_says_thousands_and_hundreds_clearly(voice, client, tmp_
     config["inference"] |= {"noise_scale": 0, "noise_w": 0}
     (steady := tmp_path / "steady.json").write_text(json.dumps(config))
     engine = piper.Piper({voice: piper.VoiceFiles(steady, files.graphs)}, Device(1))
-    said = [engine.synthesize(Sentence(spell_out(text), voice, "en")) for text in SENTENCES]
+    said = [engine.speak(Sentence(spell_out(text), voice, "en")) for text in SENTENCES]
     # Each is heard alone, because whisper-base sometimes skips words in the middle of a window.
     clips = [wav(np.pad(sound.samples, (0, 5000)), 22_050) for [sound] in said]
     heard = " ".join(

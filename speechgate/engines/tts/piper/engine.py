@@ -3,17 +3,17 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from speechgate.audio import Floats
 from speechgate.audio.level import gain_for
-from speechgate.core.tts.synthesizer import AudioChunk, Sentence, Sex, Synthesizer
+from speechgate.core.tts.synthesizer import AudioChunk, Latents, Sentence, Sex, Synthesizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.onnx_session import open_sessions
 from speechgate.engines.tts.piper import graph
@@ -31,6 +31,8 @@ _MIN_SPLIT_SECONDS = 1.5
 """Less audio than this is not worth splitting, and a clip that is sent as one chunk gets exact
 sizes in its header."""
 _SHARED_STEP_SECONDS = 0.08
+_GPU_BATCH = 8
+"""On a CPU, a batch of chunks takes as long as each of them in turn."""
 _CALIBRATION_TEXT = "1 2 3 4 5 6 7 8, a b c d e."
 """Spoken once to measure a speaker's loudness. eSpeak can say it in any language."""
 _RESPELLINGS = {
@@ -65,6 +67,7 @@ class Piper(Synthesizer):
         self.device, self.threads, self.lanes = device.name, device.threads, device.lanes
         # Under load, a step on each core does more. The steps can share a session and its threads.
         self.runs_per_core = not device.gpu
+        self.batch_size = _GPU_BATCH if device.gpu else 1
         self._speakers: dict[str, tuple[_Voice, int]] = {}
         self._first_speakers = list(files)
         self.times_words = all(len(each.graphs) > 1 for each in files.values())
@@ -86,12 +89,23 @@ class Piper(Synthesizer):
             if voice.config.num_speakers == 1:
                 self.sexes = {**self.sexes, name: voice.sex}
 
-    def synthesize(self, sentence: Sentence) -> Iterator[AudioChunk]:
+    def synthesize(self, sentence: Sentence) -> Iterator[AudioChunk | Latents]:
         voice, speaker = self._speakers[sentence.voice]
         runs = voice.runs(sentence.text)
         joined = [each for run in runs for each in (*run, " ")]
         words = PhonemeWords(sentence.text if sentence.timed else "", joined, voice.phonemize)
-        return voice.synthesize(runs, words, speaker, partial(_step_seconds, sentence))
+        budget = partial(_step_seconds, sentence)
+        return voice.chunks(runs, words, speaker, voice.gain(speaker), budget)
+
+    def vocode(self, batch: Sequence[Latents]) -> list[AudioChunk]:
+        voice: _Voice = batch[0].frames.voice
+        return voice.vocode(batch)
+
+
+class _Frames(NamedTuple):
+    voice: "_Voice"
+    excerpt: graph.Excerpt
+    gain: float
 
 
 class _Voice:
@@ -130,13 +144,6 @@ class _Voice:
             found = list("".join(found).replace(usual, clearer))
         return found
 
-    def synthesize(
-        self, runs: list[list[str]], words: PhonemeWords, speaker: int, budget: Callable[[], float]
-    ) -> Iterator[AudioChunk]:
-        gain = np.float32(self.gain(speaker))
-        for chunk in self._chunks(runs, words, speaker, budget):
-            yield replace(chunk, samples=chunk.samples * gain)
-
     def gain(self, speaker: int) -> float:
         """A fixed gain for each speaker, measured on first use.
 
@@ -146,17 +153,21 @@ class _Voice:
             # A voice that does not use eSpeak may be unable to read the text. It says its alphabet.
             alphabet = [each for each in self.config.phoneme_id_map if each.isalpha()]
             runs = self.runs(_CALIBRATION_TEXT) or [alphabet[:50]]
-            chunks = self._chunks(
-                runs, PhonemeWords("", [], self.phonemize), speaker, lambda: math.inf
-            )
+            parts = self.chunks(runs, PhonemeWords("", [], self.phonemize), speaker, gain=1)
+            chunks = (self.vocode([x])[0] if isinstance(x, Latents) else x for x in parts)
             samples = np.concatenate([chunk.samples for chunk in chunks])
             self._gains[speaker] = gain_for(samples, self.config.sample_rate)
             self.sex = sex_by_pitch(samples, self.config.sample_rate)
         return self._gains[speaker]
 
-    def _chunks(
-        self, runs: list[list[str]], words: PhonemeWords, speaker: int, budget: Callable[[], float]
-    ) -> Iterator[AudioChunk]:
+    def chunks(
+        self,
+        runs: list[list[str]],
+        words: PhonemeWords,
+        speaker: int,
+        gain: float,
+        budget: Callable[[], float] = lambda: math.inf,
+    ) -> Iterator[AudioChunk | Latents]:
         rate, offset = self.config.sample_rate, 0
         if not runs:
             yield AudioChunk(np.zeros(0, np.float32), rate, words=words.take(0, [0], last=True))
@@ -164,7 +175,7 @@ class _Voice:
         for run in runs:
             plan, more = self._plan(run, speaker), run is not runs[-1]
             if not self._renderer:
-                yield AudioChunk(plan[0].ravel(), rate, more)
+                yield AudioChunk(plan[0].ravel() * gain, rate, more)
                 continue
             edges = _phoneme_edges(plan.pop(0).ravel(), len(run)) / frames_per_second
             times, offset = words.take(offset, edges, not more), offset + len(run) + 1
@@ -177,9 +188,9 @@ class _Voice:
                 end = start + math.ceil(seconds * frames_per_second)
                 if total - start < max(1.5 * seconds, _MIN_SPLIT_SECONDS) * frames_per_second:
                     end = total
-                yield AudioChunk(
-                    self._render(plan, range(start, end)), rate, end < total or more, times
-                )
+                excerpt = graph.excerpt(plan, range(start, end), self._context, self._threads)
+                frames, group = _Frames(self, excerpt, gain), (self, excerpt.shape())
+                yield Latents(frames, group, end < total or more, times)
                 start, times = end, []
 
     def _plan(self, run: list[str], speaker: int) -> list[Floats]:
@@ -194,11 +205,15 @@ class _Voice:
             inputs["sid"] = np.array([speaker], np.int64)
         return list(self._planner.run(None, inputs))
 
-    def _render(self, plan: list[Floats], frames: range) -> Floats:
-        started = time.perf_counter()
-        samples = graph.render(self._renderer, plan, frames, self._context, self._threads)
-        self._seconds_per_frame = (time.perf_counter() - started) / (len(frames) + self._context)
-        return samples
+    def vocode(self, batch: Sequence[Latents]) -> list[AudioChunk]:
+        started, excerpts = time.perf_counter(), [each.frames.excerpt for each in batch]
+        rendered = graph.render(self._renderer, excerpts)
+        frames = sum(map(len, rendered)) / self.config.hop_length + len(batch) * self._context
+        self._seconds_per_frame = (time.perf_counter() - started) / frames
+        return [
+            AudioChunk(samples * each.frames.gain, self.config.sample_rate, each.more, each.words)
+            for samples, each in zip(rendered, batch, strict=True)
+        ]
 
 
 def _step_seconds(sentence: Sentence) -> float:

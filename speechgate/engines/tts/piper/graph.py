@@ -5,9 +5,9 @@ The planner reads the whole sentence and expands it to frames, which fixes its p
 output equals the same frames of an unchunked run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from speechgate.audio import Floats
 from speechgate.engines.tts.piper.planner import Planner
 from speechgate.engines.tts.piper.renderer import KEEP_FROM, KEEP_TO, ROWS, Renderer
 
-VARIANT = "piper-split"
+VARIANT = "piper-batched"
 """The cache entry's name. It changes when the graphs do."""
 PLANNER, RENDERER = "planner.onnx", "renderer.onnx"
 _FLOW_CONTEXT, _ROW_CONTEXT = 32, 2
@@ -30,8 +30,21 @@ def vocoder_context(quality: str | None) -> int:
     return 10 if quality in ("x_low", "low", "medium") else 14
 
 
-def render(renderer: Any, plan: Sequence[Floats], frames: range, context: int, rows: int) -> Floats:
-    """The samples of these frames. `plan` is the planner's output without the durations."""
+class Excerpt(NamedTuple):
+    """What the renderer needs for some of a sentence's frames."""
+
+    values: list[Floats]
+    layout: dict[str, Any]
+    """The renderer's other inputs, which all rows of a batch share."""
+    wanted: tuple[Any, Any]
+    """The row and the place in it of each frame, in the renderer's output."""
+
+    def shape(self) -> Hashable:
+        return self.values[0].shape, *(each.tobytes() for each in self.layout.values())
+
+
+def excerpt(plan: Sequence[Floats], frames: range, context: int, rows: int) -> Excerpt:
+    """`plan` is the planner's output without the durations."""
     total = plan[0].shape[2]
     low, high = max(0, frames.start - context), min(total, frames.stop + context)
     first = max(0, low - _FLOW_CONTEXT)
@@ -42,15 +55,22 @@ def render(renderer: Any, plan: Sequence[Floats], frames: range, context: int, r
     size = -(-len(frames) // rows)
     width = min(size + 2 * _ROW_CONTEXT, high - low)
     starts = (np.array(frames[::size]) - _ROW_CONTEXT).clip(low, high - width)
-    inputs: dict[str, Any] = {
+    layout = {
         KEEP_FROM: np.array([low - first]),
         KEEP_TO: np.array([high - first]),
         ROWS: starts[:, None] - low + np.arange(width),
     }
-    inputs |= zip((each.name for each in renderer.get_inputs()), values, strict=False)
-    samples = renderer.run(None, inputs)[0].reshape(len(starts), width, -1)
     row = np.arange(len(frames)) // size
-    return np.asarray(samples[row, np.array(frames) - starts[row]].ravel())
+    return Excerpt(values, layout, (row, np.array(frames) - starts[row]))
+
+
+def render(renderer: Any, batch: Sequence[Excerpt]) -> list[Floats]:
+    """The samples of each excerpt. They all have the same shape."""
+    stacked = map(np.concatenate, zip(*(each.values for each in batch), strict=True))
+    inputs = dict(zip((each.name for each in renderer.get_inputs()), stacked, strict=False))
+    [output] = renderer.run(None, inputs | batch[0].layout)
+    output = output.reshape(len(batch), *batch[0].layout[ROWS].shape, -1)
+    return [samples[each.wanted].ravel() for samples, each in zip(output, batch, strict=True)]
 
 
 def split(source: Path, target: Path) -> None:
@@ -94,7 +114,7 @@ def split(source: Path, target: Path) -> None:
 
     renderer = Renderer(model)
     for name in shared:
-        renderer.input(name, np.float32, [1, None, None])
+        renderer.input(name, np.float32, [None] * 3)
     for name, shape in ((KEEP_FROM, [1]), (KEEP_TO, [1]), (ROWS, [None, None])):
         renderer.input(name, np.int64, shape)
     renderer.copy()

@@ -57,7 +57,7 @@ class Renderer(Rewriter):
     def _image(self, value: str, node: Any, channels: int) -> str:
         """Each upsampling changes the channels, so their number also tells the shape."""
         self._channels[node.output[0]] = channels
-        shape = [1, channels, f"rows_{channels}", f"steps_{channels}"]
+        shape = ["batch", channels, f"rows_{channels}", f"steps_{channels}"]
         self.declare(node.output[0], shape)
         return self.declare(value, shape)
 
@@ -78,7 +78,7 @@ class Renderer(Rewriter):
         weight, bias = map(self.floats, node.input[1:])
         [stride], [pad, _] = attributes(node)["strides"], attributes(node)["pads"]
         if len(self._strides) == 1:
-            frames = op("Reshape", x, constant([1, len(weight), -1, self._strides[0]]))
+            frames = op("Reshape", x, constant([0, len(weight), -1, self._strides[0]]))
             x = op("Reshape", op("Gather", frames, ROWS, axis=2), constant([0, 0, 0, -1]))
         self._strides.append(stride)
         inputs = x, constant(weight[:, :, None]), constant(bias)

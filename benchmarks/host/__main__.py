@@ -6,14 +6,12 @@ It reports the audio for each core second, workers included, and the time under 
 """
 
 import argparse
-import io
 import os
 import re
 import signal
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +27,7 @@ from benchmarks.common import compare_wer
 from benchmarks.data import add_speech_set, parser, positive, read_clips
 from benchmarks.harness.server import Server, only, serve
 from benchmarks.long_files import recording
+from benchmarks.revisions import check_out
 from speechgate.app.bench.samples import Sample
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -150,9 +149,7 @@ def main() -> None:
         (folder := args.keep or scratch).mkdir(exist_ok=True)
         sources = {OURS: ROOT}
         if args.against != "none":
-            command = ["git", "-C", ROOT, "archive", args.against, "speechgate"]
-            with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
-                archive.extractall(scratch, filter="data")
+            check_out(args.against, scratch)
             sources[args.against.replace("/", " ")] = scratch
         wavs = [
             encoded(clip, scratch / f"{at}.wav", "pcm_s16le", 16_000, "mono")

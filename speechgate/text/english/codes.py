@@ -62,13 +62,14 @@ _NOT_COUNTING = (
 _IN_CONTEXT = [
     re.compile(pattern)
     for pattern in (
-        rf"\b(?i:{_CUES})(?P<code>{_DIGITS}){_NOT_COUNTING}",
-        rf"\b(?i:{_CUES})(?P<code>[A-Za-z]{{1,4}}-?\d{{3,}})\b",
-        rf"{START}(?P<code>{_DIGITS})(?i: is (?:your|my|our|the)(?: [a-z-]+){{0,3}} (?:{_CODE})\b)",
-        rf"[a-z], (?:[A-Z][a-z]+ ){{1,2}}(?P<code>\d{{5}}(?:-\d{{4}})?){_NOT_COUNTING}",
-        rf"{START}(?P<code>911|999|112)(?= (?:call|operator|dispatcher)\b)",
+        rf"\b((?i:{_CUES}))({_DIGITS}){_NOT_COUNTING}",
+        rf"\b((?i:{_CUES}))([A-Za-z]{{1,4}}-?\d{{3,}})\b",
+        rf"({START})({_DIGITS})(?=(?i: is (?:your|my|our|the)(?: [a-z-]+){{0,3}} (?:{_CODE})\b))",
+        rf"([a-z], (?:[A-Z][a-z]+ ){{1,2}})(\d{{5}}(?:-\d{{4}})?){_NOT_COUNTING}",
+        rf"({START})(911|999|112)(?= (?:call|operator|dispatcher)\b)",
     )
 ]
+"""Each pattern has two groups: what comes before a code, and the code."""
 _VERSION = re.compile(r"(?<![\d.])(?!\d\d?\.\d\d\.[12]\d{3}\b(?!\.\d))\d+(?:\.\d+){2,}")
 
 
@@ -76,15 +77,10 @@ def codes(text: str) -> str:
     """Read codes digit by digit, and versions and IP addresses part by part."""
     if not re.search(r"\d", text):
         return text
-
-    def in_context(found: re.Match[str]) -> str:
-        start, end = (at - found.start() for at in found.span("code"))
-        return found[0][:start] + _spelled(found["code"]) + found[0][end:]
-
     text = re.sub(r" ?#(?=\d)", " number ", text)
     text = re.sub(rf"{START}(?:{_SHAPES})\b", lambda found: _spelled(found[0]), text)
     for pattern in _IN_CONTEXT:
-        text = pattern.sub(in_context, text)
+        text = pattern.sub(lambda found: found[1] + _spelled(found[2]), text)
     return _VERSION.sub(lambda found: " " + " dot ".join(map(number, found[0].split("."))), text)
 
 

@@ -19,6 +19,7 @@ _TABLE = r"""
 """
 _IN_FORMULAS: dict[str, str] = dict(re.findall(r"([^\s,]+) ([^,\n]+)", _TABLE))
 """A command that is not listed, such as \\alpha, is read by its name."""
+_OPERATOR = re.compile(r"\\[A-Za-z]+|[<>!]=|[-−*×/<>_!]")
 _LAYOUT = re.compile(
     r"\\(?:(?:left|right|q?quad|text\w*|math\w+|operatorname|boxed|displaystyle)\b|[ ,;:!\\])"
 )
@@ -68,7 +69,7 @@ def formulas(text: str) -> str:
 def _formula(body: str) -> str:
     body = re.sub(r"\^\{?\\circ\}?", " degrees ", _LAYOUT.sub(" ", body)).replace("{,}", ",")
     body = _powers(_commands(body))
-    body = re.sub(r"\\[A-Za-z]+|[<>!]=|[-−*×/<>_!]", _operator, body)
+    body = _OPERATOR.sub(lambda found: f" {_IN_FORMULAS.get(found[0], found[0])} ", body)
     # Spell the numbers here, or later rules would take 2m for meters and 1984 for a year.
     return numbers.plain(re.sub(r"[{}\\]", " ", body)).strip()
 
@@ -82,10 +83,6 @@ def _is_formula(body: str) -> bool:
     padded = body != body.strip()
     complete = re.search(r"[\w)\]}!|%] ?$", body) and not _PROSE.search(body)
     return bool(complete and (not padded or re.search("[-+=<>×]", body)))
-
-
-def _operator(found: re.Match[str]) -> str:
-    return f" {_IN_FORMULAS.get(found[0], found[0])} "
 
 
 def _commands(text: str) -> str:

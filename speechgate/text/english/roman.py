@@ -41,24 +41,21 @@ _MEDICAL = re.compile(
 
 
 def numerals(text: str) -> str:
-    def spoken(found: re.Match[str]) -> str:
-        before, after = text[max(0, found.start() - 60) : found.start()], text[found.end() :]
-        return _reading(found[0], before, after) or found[0]
-
-    return _CANDIDATE.sub(spoken, text)
+    return _CANDIDATE.sub(_reading, text)
 
 
-def _reading(written: str, before: str, after: str) -> str | None:
-    """The words for a numeral, or None if these letters are more likely something else."""
-    numeral = written.upper()
+def _reading(found: re.Match[str]) -> str:
+    """The words for a numeral, or the same letters if they are more likely something else."""
+    text, written, numeral = found.string, found[0], found[0].upper()
+    before, after = text[max(0, found.start() - 60) : found.start()], text[found.end() :]
     if not _WELL_FORMED.fullmatch(numeral):
-        return None
+        return written
     values = [_VALUES[letter] for letter in numeral]
     pairs = zip(values, [*values[1:], 0], strict=True)
     value = sum(-each if each < following else each for each, following in pairs)
     # Short numerals with the larger letters are usually abbreviations or words: DC, CV, MIX.
     if numeral == "L" or (max(values) > 50 and len(numeral) < 4):
-        return None
+        return written
     # "I" is the pronoun after a noun in lower case: "the book I read".
     if re.search(rf"\b(?:{_COUNTED}) $", before, re.NOFLAG if numeral == "I" else re.I):
         return say(value)
@@ -68,7 +65,7 @@ def _reading(written: str, before: str, after: str) -> str | None:
     if written == "V" and before.endswith(" ") and _WORK.search(before) and not is_initial:
         return say(value)
     if len(numeral) == 1 or numeral in _RARELY_NUMERALS:
-        return None
+        return written
     if written in _OFTEN_LETTERS:
         numbered = _LISTED.search(before) or (written.isupper() and _WORK.search(before))
         return say(value) if numbered and not _MEDICAL.match(after) else ".".join(numeral)

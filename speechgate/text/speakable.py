@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from speechgate.text import characters, english, foreign, scripts
+from speechgate.text import characters, english, numbers, scripts
 from speechgate.text.languages import UNSPACED, language_code
 from speechgate.text.markup import Block, MarkupStripper
 from speechgate.text.sentences import fit, sections, split_sentences
@@ -112,7 +112,7 @@ def _normalized(sentence: str, language: str) -> str:
         day_first = language.lower() not in ("en", "en-us")
         sentence = english.spell_out(sentence, day_first)
     else:
-        sentence = foreign.spell_out(sentence, code)
+        sentence = numbers.spell_around_digits(sentence, code)
     # eSpeak does not pause at an ellipsis or a dash, and joins the words around dots. Use a comma.
     return re.sub(r"(?<=\w)(?: ?(?:\.{3}|…|--) ?| [-–] )(?=\w)", ", ", sentence)
 

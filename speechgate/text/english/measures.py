@@ -4,11 +4,11 @@ import re
 
 import regex
 
-from speechgate.text import units
+from speechgate.text.numbers import unit_names
 
 _NAMES = {
     symbol: (forms.get("one", forms["other"])[3:].strip(), forms["other"][3:].strip())
-    for symbol, forms in units.symbols("en").items()
+    for symbol, forms in unit_names("en").items()
     if regex.fullmatch(r"(?:sq |fl )?[\p{L}°%‰′″⋅]+|m/s²|.+/100 ?km", symbol)
 }
 """Each symbol's singular and plural. Other quotients and powers are built from their parts."""

@@ -12,9 +12,8 @@ import regex
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from speechgate.text.scanner import OnMarkup, Scanner
+from speechgate.text.scanner import SCENE_PAUSE, OnMarkup, Scanner
 from speechgate.text.sentences import finished, sections
-from speechgate.text.tags import SCENE_PAUSE
 
 Block = str | float
 """The words of a paragraph, heading, list item, table row or line of code, or seconds of pause."""

@@ -11,7 +11,51 @@ from collections.abc import Callable, Iterator
 import regex
 from markdown_it.common.utils import unescapeAll
 
-from speechgate.text import characters, tags
+from speechgate.text import characters
+
+SCENE_PAUSE = 1.5
+"""Seconds of silence for a horizontal rule."""
+
+_QUOTED = r"""\s{1,40}[\w:.-]{1,40} ?= ?(?:"[^"<]{0,2000}"|'[^'<]{0,2000}')"""
+_UNQUOTED = (
+    r"""\s{1,40}(?:[\w:.-]{1,40}=[^\s"'<>=]{1,2000}|allowfullscreen|async|autoplay|checked"""
+    r"|controls|defer|disabled|hidden|loop|muted|open|required|selected)"
+)
+_TAG = (
+    r"<(?P<closing>/)?(?P<name>[A-Za-z][\w:-]{0,40})(?:"
+    rf"(?P<attributes>(?:{_QUOTED}|{_UNQUOTED}){{0,30}})\s{{0,40}}(?P<empty>/)?>"
+    # A tag whose ">" is missing, or that the end of the text cuts off.
+    rf"|(?P<attributes>(?:{_QUOTED}){{1,30}})(?: ?/)?"
+    r"""|(?P<attributes> [\w:-]{1,40}=["'][^\s"'<>]{0,2000})\Z|(?(closing)\Z|(?!)))"""
+)
+"""An HTML or SSML tag. Its lengths are bounded, so that an open "<" cannot hold a stream up.
+html.parser takes everything after a "<" and a letter for a tag, and so would drop the words of
+"List<Item>" and "if a<b and c>d"."""
+_REASONING = {"think", "thinking", "thought", "reasoning"}
+_HIDDEN = _REASONING | {"script", "style"}
+"""Elements whose content is not for the listener."""
+_BLOCKS = """
+address answer article aside blockquote body br caption center dd details div dl dt figcaption
+figure footer form h1 h2 h3 h4 h5 h6 head header html li main nav ol option p pre section speak
+summary table tbody td tfoot th thead title tr ul
+"""
+_WITHIN_WORDS = "b big code del em font i ins mark small span strong sub sup u wbr"
+_OTHERS = """
+a abbr audio bdi bdo break button cite desc dfn emphasis hr iframe img kbd label lang phoneme
+picture prosody q ruby s samp say-as strike time token tt var video voice w
+"""
+_KINDS = {
+    name: kind
+    for kind, names in (("block", _BLOCKS), ("within words", _WITHIN_WORDS), ("other", _OTHERS))
+    for name in names.split()
+} | dict.fromkeys(_HIDDEN, "hidden")
+_VENDOR = regex.compile(r"(amazon|google|mstts):")
+_WRAPS = regex.compile(r"(?<!\w)<[\w-]+>[\p{L}\p{N}<]|(?<=\n)<[a-z_-]+>\n")
+"""An unknown name is a tag if it touches the words after it, or stands on a line of its own."""
+_TIME = regex.compile(r"\btime ?= ?\W?(\d*\.?\d+) ?(ms)?", regex.I)
+_STRENGTH = regex.compile(r"\bstrength ?= ?\W?([\w-]+)", regex.I)
+_STRENGTHS = {"none": 0.0, "x-weak": 0.1, "weak": 0.25, "strong": 0.75, "x-strong": 1.25}
+_DEFAULT_PAUSE = 0.5
 
 _TARGET = (
     r"\( ?(?:<[^<>\n]{0,2000}+>|(?:[^\s()]|\([^\s()]{0,200}+\)){0,2000}+)"
@@ -34,7 +78,7 @@ _IN_PROSE = regex.compile(
             r"(?<!\\)\\(?=[*_~#`])",  # a person would not read these marks out, even if escaped
             r"(?<=\n[ >]{0,16}[-*+•] )\[[ xX]\](?= )",
             r"(?<=[\d)]|\b\p{L}{1,2})<sup>(?P<power>-?[0-9]{1,3})</sup>",
-            tags.TAG,
+            _TAG,
             r"(?P<hiding><!--|\[THINK\])",
             r"(?P<dropped><(?:\?xml|!(?i:doctype))[^<>]{0,200}>|<!\[CDATA\[|\]\]>|<\|\w{1,40}\|>)",
             r"(?i:\[(?P<pause>pause|break)(?:[:= ] ?(?P<amount>\d{0,9}\.?\d{1,9}) ?"
@@ -88,8 +132,8 @@ class Scanner:
                 at = start
                 continue
             pattern = _IN_CODE if self._fence else _IN_PROSE
-            if not last and _may_go_on(pattern, text, at):
-                break
+            if not last and pattern.fullmatch(text, at, partial=True):
+                break  # the rest is the start of a token, which more text could change
             token = pattern.match(text, at)
             if not token or (meaning := self._meaning(token)) is None:
                 yield self._literal(text[at])
@@ -128,7 +172,7 @@ class Scanner:
         if token["code"]:
             return _escaped(token["code"])
         if token["name"]:
-            return tags.meaning(token) if tags.is_tag(token) else None
+            return _tag_meaning(token) if _is_tag(token) else None
         if token["hiding"]:
             return " "
         if token["entity"]:
@@ -138,7 +182,7 @@ class Scanner:
             return token["power"].translate(_SUPERSCRIPTS)
         if token["pause"]:
             amount = token["amount"]
-            return tags.seconds(amount, token["unit"]) if amount else tags.DEFAULT_PAUSE
+            return _seconds(amount, token["unit"]) if amount else _DEFAULT_PAUSE
         if token["citation"]:
             return " " if _is_citation(token) else None
         return "]()" if token["target"] else ""
@@ -150,15 +194,39 @@ def _closing(token: regex.Match[str]) -> str | None:
         return None
     if token["hiding"]:
         return "-->" if token[0] == "<!--" else r"\[/THINK\]"
-    name = (token["name"] or "").lower()
-    return (
-        f"</{name} ?>" if name in tags.HIDDEN and not (token["closing"] or token["empty"]) else None
-    )
+    name, opening = (token["name"] or "").lower(), not (token["closing"] or token["empty"])
+    return f"</{name} ?>" if name in _HIDDEN and opening else None
 
 
-def _may_go_on(pattern: regex.Pattern[str], text: str, at: int) -> bool:
-    """Whether the rest of the text is the start of a token, which more text could change."""
-    return bool(pattern.fullmatch(text, at, partial=True))
+def _is_tag(found: regex.Match[str]) -> bool:
+    """Whether a match of _TAG is markup. "<Enter>" and "List<Option>" are words."""
+    name = found["name"]
+    if found["closing"] or found["attributes"] or found["empty"] or _VENDOR.match(name):
+        return True
+    if _WRAPS.match(found.string, found.start()):
+        return True
+    return name.lower() in (_KINDS if name.islower() or name.isupper() else _REASONING)
+
+
+def _tag_meaning(tag: regex.Match[str]) -> str | float:
+    """The text that stands in for a tag, or the seconds of silence that it asks for."""
+    name, opening = tag["name"].lower(), not tag["closing"]
+    if name == "break" and opening:
+        if time := _TIME.search(tag[0]):
+            return _seconds(time[1], time[2])
+        strength = _STRENGTH.search(tag[0])
+        return _STRENGTHS.get(strength[1].lower() if strength else "", _DEFAULT_PAUSE)
+    if name == "hr" and opening:
+        return SCENE_PAUSE
+    if _KINDS.get(name) == "block":
+        return "\n\n"
+    # Elements that touch, as in <s>One</s><s>Two</s>, hold separate words.
+    touches = opening and tag.string[tag.start() - 1] == ">" and _KINDS.get(name) != "within words"
+    return " " if touches or tag["empty"] or name in _HIDDEN or name == "img" else ""
+
+
+def _seconds(amount: str, unit: str | None) -> float:
+    return float(amount) / (1000 if (unit or "").lower() == "ms" else 1)
 
 
 def _is_citation(token: regex.Match[str]) -> bool:

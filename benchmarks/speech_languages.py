@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.data import parser
 from benchmarks.speech import KOKORO, harvard, kokoro_voices
-from speechgate.core.tts.voice_choice import VoiceChooser
+from speechgate.core.tts.voices import VoiceChooser
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.tts.kokoro import family as kokoro
 from speechgate.text.languages import language_code

@@ -33,7 +33,7 @@ from speechgate.core.stt.updates import Update, updates_of
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.core.tts.speech import Speech, SpeechRequest
 from speechgate.core.tts.text_stream import TextStream
-from speechgate.core.tts.voice_choice import VoiceChooser
+from speechgate.core.tts.voices import VoiceChooser
 from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text.alignment import Alignment
 from speechgate.text.replacements import Replacements

@@ -16,7 +16,7 @@ from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
 from speechgate.core.tts.frontend import Passage, TextFrontend
 from speechgate.core.tts.synthesizer import SILENCE, AudioChunk, Sentence, SpeechJob, Synthesizer
 from speechgate.core.tts.text_stream import TextStream
-from speechgate.core.tts.voice_choice import VoiceChooser
+from speechgate.core.tts.voices import VoiceChooser
 from speechgate.core.tts.word_timer import WordTimer
 from speechgate.text import speakable
 from speechgate.text.language_choice import ENOUGH_WORDS

@@ -1,12 +1,15 @@
-"""Chooses the model, voice and language that a speech request means."""
+"""Chooses the model, voice and language for a speech request, and for each of its paragraphs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from speechgate.core.errors import InvalidRequestError, quoted
 from speechgate.core.models import LoadedModel
 from speechgate.core.tts.synthesizer import Sex, Synthesizer
-from speechgate.text.languages import language_code, subtags
+from speechgate.text import scripts
+from speechgate.text.identify import identifiable
+from speechgate.text.language_choice import LanguageChooser, likeliest_language, other_language
+from speechgate.text.languages import NAMES, language_code, subtags
 
 # The names are dealt out to the loaded voices in this order.
 OPENAI_VOICES = (
@@ -18,6 +21,9 @@ _SEXES: dict[str, Sex] = {
     name: "female" if name in _FEMALE else "male" for name in OPENAI_VOICES[1:]
 }
 """`alloy` is neither, and stands for the default voice."""
+_WORDS_TO_JUDGE_BY = 20
+"""Arriving text may open with a foreign greeting or title. This much of it decides."""
+_SAMPLES, _SAMPLE_CHARACTERS = 10, 200
 
 
 class SelectedVoice(NamedTuple):
@@ -92,3 +98,114 @@ def _in_language(selected: SelectedVoice, language: str) -> SelectedVoice:
         )
     region = language.strip().replace("_", "-").partition("-")[2]
     return selected._replace(language=f"{code}-{region}" if region else code)
+
+
+class VoiceChooser:
+    """Only OpenAI's voice names follow the text, and only if the request names no language. Any
+    other voice reads whatever it is given.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[LoadedModel[Synthesizer]],
+        aliases: Mapping[str, str],
+        name: str,
+        language: str,
+        streamed: bool,
+    ) -> None:
+        self.default = select_voice(models, aliases, name, language)
+        self.models, self._name = [self.default.model], name
+        """The models that the request may come to use."""
+        self._own = own = language_code(self.default.language) or ""
+        self._param = None if streamed else "input"
+        self._left_to_default: list[str] = []
+        self._balance = 0
+        """How many more characters the default voice has been given than all the others."""
+        self._decided = False
+        self.refusal: InvalidRequestError | None = None
+        """The error to give if the text ends here, because no voice speaks most of it."""
+        self._voices, self._languages = {own: self.default}, None
+        is_openais = (name.lower() or OPENAI_VOICES[0]) in OPENAI_VOICES
+        is_fixed = not is_openais or name == self.default.voice or language_code(language)
+        if not is_fixed and own in identifiable():
+            self.models = [*models]
+            spoken = sorted({code for model in models for code in _own(model)})
+            possible = {code for model in models for code in model.engine.languages}
+            self._languages = LanguageChooser(own, spoken, possible, streamed)
+
+    def needs_more(self, opening: str) -> bool:
+        return bool(self._languages and self._languages.needs_more(opening))
+
+    def choose(self, paragraphs: Sequence[str], following: str = "") -> Iterator[SelectedVoice]:
+        """Each paragraph's voice. After the last, `refusal` is set, and raised if it is certain."""
+        if not self._languages:
+            yield from [self.default] * len(paragraphs)
+            return
+        codes = self._languages.choose(paragraphs, following)
+        for text, code in zip(paragraphs, codes, strict=True):
+            self._balance += len(text) if code == self._own else -len(text)
+            if code == self._own and not self._decided:
+                self._left_to_default.append(text)
+            yield self._voice_for(code)
+        if not self._decided:
+            sample = _sample("\n".join(filter(None, self._left_to_default)))
+            self.refusal = self._judge(sample) if self._balance > 0 else None
+            enough = (
+                len(sample) >= _SAMPLES * _SAMPLE_CHARACTERS or len(self._left_to_default) > 100
+            )
+            self._decided = enough or scripts.word_count(sample) >= _WORDS_TO_JUDGE_BY
+        if self.refusal and (self._decided or self._param):
+            raise self.refusal
+
+    def _judge(self, text: str) -> InvalidRequestError | None:
+        subject, voice = "'input'" if self._param else "the text", quoted(self.default.voice)
+        if scripts.mostly_unreadable(text, self._own):
+            code, word = likeliest_language(text), scripts.unreadable(text, self._own) or ""
+            problem = f"such as {quoted(word)}, is in a script that the voice {voice} cannot read"
+            problem = f"Most of {subject}, {problem}. It seems to be {NAMES[code].title()}."
+        elif code := other_language(text, self._own) or "":
+            problem = f"is in {NAMES[code].title()}, which the voice {voice} does not speak."
+            problem = f"Most of {subject} {problem}"
+        else:
+            return None
+        return InvalidRequestError(
+            f"{problem} {_fix([code])} To have it read as it is, ask for the voice {voice}.",
+            param=self._param,
+        )
+
+    @property
+    def warning(self) -> str:
+        """Names the languages found so far that have no voice, and the fix. Empty if none."""
+        if not (codes := self._languages.unspoken if self._languages else []):
+            return ""
+        names = " or ".join(NAMES[code].title() for code in codes)
+        return f"No voice for this request speaks {names}. {_fix(codes)}"
+
+    def _voice_for(self, code: str) -> SelectedVoice:
+        """A native voice, or else one of a multilingual model."""
+        if code not in self._voices:
+            native = [model for model in self.models if code in _own(model)]
+            able = [model for model in self.models if code in model.engine.languages]
+            self._voices[code] = select_voice(native or able, {}, self._name, code)
+        return self._voices[code]
+
+
+def _fix(codes: Sequence[str]) -> str:
+    return (
+        f"Start the server with --speech-languages {','.join(codes)}, or if such a voice is "
+        "loaded, ask for model tts-1 with a key that may use it."
+    )
+
+
+def _sample(text: str) -> str:
+    """All of a short text, or evenly spaced parts of a long one."""
+    if (stride := len(text) // _SAMPLES) <= _SAMPLE_CHARACTERS:
+        return text
+    return "\n".join(text[n * stride :][:_SAMPLE_CHARACTERS] for n in range(_SAMPLES))
+
+
+def _own(model: LoadedModel[Synthesizer]) -> set[str]:
+    """The languages of the voices that stand in for OpenAI's."""
+    engine = model.engine
+    tags = {tag for voice, tag in engine.voices.items() if voice not in engine.last_resorts}
+    return {language_code(tag) or "" for tag in tags}

@@ -2,29 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from speechgate.text import characters, english, numbers, scripts
 from speechgate.text.languages import UNSPACED, language_code
 from speechgate.text.markup import Block, MarkupStripper
 from speechgate.text.sentences import fit, sections, split_sentences
 
-SENTENCE_PAUSE, _BLOCK_PAUSE, _CUT_PAUSE = 0.2, 0.5, 0.05
 _MAX_SENTENCE_LENGTH = 1000
 """Limits the time that normalization takes on text with no punctuation."""
 _SPACED = "[0-9A-Za-z\u00c0-\u0dff]"
 """A character of a script that sets spaces between its words."""
-
-OnSentence = Callable[[str, list[str], str], None]
-"""Takes a sentence as it is written, the words that are said for it, and its language."""
-
-
-class Piece(NamedTuple):
-    text: str
-    pause: float
-    """Seconds of silence after the piece."""
-    pause_before: float = 0.0
 
 
 class Dictionary:
@@ -68,35 +56,7 @@ def blocks(text: str, markup: MarkupStripper | None, last: bool = True) -> Itera
     return (characters.fold(block) if isinstance(block, str) else block for block in found)
 
 
-def pieces(
-    block: Block,
-    language: str,
-    dictionary: Dictionary | None,
-    on_sentence: OnSentence | None = None,
-) -> Iterator[Piece]:
-    """Split a paragraph into pieces to synthesize. `language` is a tag such as en-GB. With no
-    dictionary, normalizing is off.
-    """
-    if not isinstance(block, str):
-        yield Piece("", block)
-        return
-    code, sentences = language_code(language) or "", [*_sentences(block, dictionary)]
-    for left, written in zip(range(len(sentences), 0, -1), sentences, strict=True):
-        sentence = scripts.romanized(dictionary.apply(written) if dictionary else written, code)
-        if dictionary:
-            sentence = _normalized(sentence, language)
-            if left == 1 and sentence[-1:].isalnum():  # a heading, or an item of a list
-                sentence += "。" if code in UNSPACED else "."
-        parts = [part for part in fit(sentence) if has_words(part)]
-        if on_sentence:
-            on_sentence(written, " ".join(parts).split(), code)
-        yield from (Piece(part, _CUT_PAUSE) for part in parts[:-1])
-        yield from (
-            Piece(part, SENTENCE_PAUSE if left > 1 else _BLOCK_PAUSE) for part in parts[-1:]
-        )
-
-
-def _sentences(paragraph: str, dictionary: Dictionary | None) -> Iterator[str]:
+def sentences(paragraph: str, dictionary: Dictionary | None) -> Iterator[str]:
     paragraph, end = " ".join(paragraph.split()), 0
     masked = dictionary.masked(paragraph) if dictionary else paragraph
     for sentence in split_sentences(masked, _MAX_SENTENCE_LENGTH):
@@ -106,15 +66,24 @@ def _sentences(paragraph: str, dictionary: Dictionary | None) -> Iterator[str]:
             yield paragraph[start:end]
 
 
-def _normalized(sentence: str, language: str) -> str:
+def spoken(written: str, language: str, dictionary: Dictionary | None, last: bool) -> list[str]:
+    """What to say for a sentence, in parts that are short enough to synthesize.
+
+    `language` is a tag such as en-GB, and `last` means that the sentence ends its paragraph. With
+    no dictionary, normalizing is off.
+    """
     code = language_code(language) or ""
-    if code == "en":
-        day_first = language.lower() not in ("en", "en-us")
-        sentence = english.spell_out(sentence, day_first)
-    else:
-        sentence = numbers.spell_around_digits(sentence, code)
-    # eSpeak does not pause at an ellipsis or a dash, and joins the words around dots. Use a comma.
-    return re.sub(r"(?<=\w)(?: ?(?:\.{3}|…|--) ?| [-–] )(?=\w)", ", ", sentence)
+    text = scripts.romanized(dictionary.apply(written) if dictionary else written, code)
+    if dictionary:
+        if code == "en":
+            text = english.spell_out(text, day_first=language.lower() not in ("en", "en-us"))
+        else:
+            text = numbers.spell_around_digits(text, code)
+        # eSpeak does not pause at an ellipsis or a dash, and joins the words around dots.
+        text = re.sub(r"(?<=\w)(?: ?(?:\.{3}|…|--) ?| [-–] )(?=\w)", ", ", text)
+        if last and text[-1:].isalnum():  # a heading, or an item of a list
+            text += "。" if code in UNSPACED else "."
+    return [part for part in fit(text) if has_words(part)]
 
 
 def has_words(text: str) -> bool:

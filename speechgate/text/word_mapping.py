@@ -14,6 +14,7 @@ import regex
 
 from speechgate.text import characters, scripts
 from speechgate.text.alignment import WORD, Span, as_spoken, share_out
+from speechgate.text.languages import language_code
 from speechgate.text.letter_matching import Letters, pair_words
 from speechgate.text.markup import EMOJI
 from speechgate.text.speakable import Dictionary
@@ -64,7 +65,9 @@ class WordLocator:
             yield
         self._kept, self._ends = "".join(kept), [*accumulate(map(len, kept))]
 
-    def add_sentence(self, written: str, spoken: Sequence[str], language: str) -> None:
+    def add_sentence(self, written: str, spoken: Sequence[str], tag: str) -> None:
+        language = language_code(tag) or ""
+
         @cache
         def letters(word: str) -> str:
             return as_spoken(word, language) or "".join(_SIGN.findall(word))

@@ -26,7 +26,7 @@ class OneVoice(TextFrontend):
 
     def pieces(self, text, last=True):
         [passage] = result(self.steps(text, last))
-        return passage.pieces
+        return passage.sentences
 
 
 def located(text, language="en-US", spellings=None, normalize=True):

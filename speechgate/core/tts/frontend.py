@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import chain
+from dataclasses import replace
 from typing import NamedTuple
 
+from speechgate.core.tts.synthesizer import Sentence
 from speechgate.core.tts.voices import SelectedVoice
 from speechgate.text import speakable
 from speechgate.text.markup import Block, MarkupStripper
-from speechgate.text.speakable import SENTENCE_PAUSE, Dictionary, Piece
+from speechgate.text.speakable import Dictionary
 from speechgate.text.word_mapping import WordLocator
 
+_CUT_PAUSE, _SENTENCE_PAUSE, _BLOCK_PAUSE = 0.05, 0.2, 0.5
 MAX_PAUSE_SECONDS = 10.0
 """The limit on a pause that the text asks for. Pauses in a row count as one."""
 MAX_TOTAL_PAUSE_SECONDS = 3600.0
@@ -18,10 +20,10 @@ MAX_TOTAL_PAUSE_SECONDS = 3600.0
 
 
 class Passage(NamedTuple):
-    """What one voice says before another takes over. A piece with no text is only a pause."""
+    """What one voice says before another takes over. A sentence with no text is only a pause."""
 
     voice: SelectedVoice
-    pieces: Iterator[Piece]
+    sentences: Iterator[Sentence]
 
 
 ChooseVoices = Callable[[Sequence[str]], Iterable[SelectedVoice]]
@@ -73,31 +75,44 @@ class TextFrontend:
         if self._locator:
             yield from self._locator.split_words()
         return [
-            Passage(voice, self._with_pauses(run, voice.language, run is runs[-1][1], last))
+            Passage(voice, self._with_pauses(run, voice, run is runs[-1][1], last))
             for voice, run in runs
         ]
 
     def _with_pauses(
-        self, blocks: list[Block], language: str, ends_part: bool, last: bool
-    ) -> Iterator[Piece]:
-        previous, on_sentence = None, self._locator.add_sentence if self._locator else None
-        each = (speakable.pieces(b, language, self._dictionary, on_sentence) for b in blocks)
-        for piece in chain.from_iterable(each):
-            if not piece.text:
-                self._asked = (self._asked or 0) + piece.pause
-            elif previous:
-                yield previous._replace(pause=self._pause(previous.pause))
-                previous = piece
-            else:
-                previous = piece._replace(pause_before=max(0, self._pause(0) - self._given))
+        self, blocks: list[Block], voice: SelectedVoice, ends_part: bool, last: bool
+    ) -> Iterator[Sentence]:
+        previous = None
+        for block in blocks:
+            if not isinstance(block, str):
+                self._asked = (self._asked or 0) + block
+                continue
+            for sentence in self._sentences(block, voice):
+                if previous:
+                    yield replace(previous, pause=self._pause(previous.pause), last=False)
+                    previous = sentence
+                else:
+                    previous = replace(sentence, pause_before=max(0, self._pause(0) - self._given))
         if self._locator and ends_part:
             self._locator.finish()
         if previous:
-            longest = SENTENCE_PAUSE if ends_part else math.inf
+            longest = _SENTENCE_PAUSE if ends_part else math.inf
             self._given = self._pause(min(previous.pause, longest))
-            yield previous._replace(pause=self._given)
+            yield replace(previous, pause=self._given)
         elif last and ends_part and (rest := self._pause(0) - self._given) > 0:
-            yield Piece("", rest)
+            yield Sentence("", voice.voice, voice.language, pause=rest)
+
+    def _sentences(self, paragraph: str, voice: SelectedVoice) -> Iterator[Sentence]:
+        """The paragraph's normalized sentences, each with its usual pause."""
+        sentences = [*speakable.sentences(paragraph, self._dictionary)]
+        for number, written in enumerate(sentences, 1):
+            last = number == len(sentences)
+            parts = speakable.spoken(written, voice.language, self._dictionary, last)
+            if self._locator:
+                self._locator.add_sentence(written, " ".join(parts).split(), voice.language)
+            pauses = [_CUT_PAUSE] * (len(parts) - 1) + [_BLOCK_PAUSE if last else _SENTENCE_PAUSE]
+            for part, pause in zip(parts, pauses, strict=False):
+                yield Sentence(part, voice.voice, voice.language, pause=pause)
 
     def _pause(self, usual: float) -> float:
         """The pause that the text asked for, if any, in place of the usual one."""

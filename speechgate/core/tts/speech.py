@@ -3,9 +3,9 @@
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 from speechgate.core.errors import InvalidRequestError
@@ -14,7 +14,7 @@ from speechgate.core.requests.record import Record
 from speechgate.core.scheduling import host
 from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
 from speechgate.core.tts.frontend import Passage, TextFrontend
-from speechgate.core.tts.synthesizer import SILENCE, AudioChunk, Sentence, SpeechJob, Synthesizer
+from speechgate.core.tts.synthesizer import SILENCE, AudioChunk, SpeechJob, Synthesizer
 from speechgate.core.tts.text_stream import TextStream
 from speechgate.core.tts.voices import VoiceChooser
 from speechgate.core.tts.word_timer import WordTimer
@@ -127,33 +127,16 @@ class Speech(AudioStream):
         try:
             passages = await host.run_steps(steps, "inference", self._record)
         finally:
-            self._warn()
+            if (warning := self._voices.warning) != self.notes.warning:
+                self.notes.warning = warning
+                log.warning("%s: %s", self._record.id, warning)
         self.open_ended |= len(passages) > 1
         self.notes.voices |= dict.fromkeys(passage.voice.voice for passage in passages)
         self.on_notes(self.notes)
         return map(self._job, passages)
 
-    def _warn(self) -> None:
-        if (warning := self._voices.warning) != self.notes.warning:
-            self.notes.warning = warning
-            log.warning("%s: %s", self._record.id, warning)
-
     def _job(self, passage: Passage) -> SpeechJob:
         self._model = passage.voice.model
-        return SpeechJob(self._sentences(passage), rate=self._engine_rate or SILENCE.rate)
-
-    def _sentences(self, passage: Passage) -> Iterator[Sentence]:
-        model, voice, language = passage.voice
-        for piece, following in pairwise(chain(passage.pieces, [None])):
-            assert piece
-            yield Sentence(
-                piece.text,
-                voice,
-                language,
-                self._lead,
-                piece.pause,
-                last=not following,
-                pause_before=piece.pause_before,
-                waiting=model.scheduler.backlog,
-                timed=bool(self._timer),
-            )
+        waiting, timed = self._model.scheduler.backlog, bool(self._timer)
+        scheduled = partial(replace, lead=self._lead, waiting=waiting, timed=timed)
+        return SpeechJob(map(scheduled, passage.sentences), self._engine_rate or SILENCE.rate)

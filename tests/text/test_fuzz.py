@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 import regex
 
-from speechgate.core.tts import frontend, text_stream
+from speechgate.core.tts import text_stream
 from speechgate.text.alignment import WORD
 from speechgate.text.replacements import Replacements
 from speechgate.text.sentences import finished
@@ -88,8 +88,7 @@ UNITS = ["[" * 99 + "]", "[a](", "*a", "<think>", "a <!--", "<b>", "a\n\n", "&lt
 
 
 @pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit[:8])
-def test_longer_text_takes_more_steps_and_no_longer_ones(unit, monkeypatch):
-    monkeypatch.setattr(frontend, "_STEP_SECONDS", -1)
+def test_longer_text_takes_more_steps_and_no_longer_ones(unit):
     short, long = (calls_in_each_step(unit * (size // len(unit))) for size in (3900, 11_900))
     assert sum(long) < 3.5 * sum(short)
     assert max(long) < 1.5 * max(short) + 500  # only the long one may need a cut into sections

@@ -51,16 +51,16 @@ def align(text: str, heard: Sequence[Word], language: str, duration: float) -> A
     texts = WORD.findall(text.rstrip())
     spoken = cache(partial(as_spoken, language=language))
     spellings = [*map(spoken, texts)]
-    breaks = [_is_break(*pair) for pair in pairwise([*texts, "\n"])]
+    breaks = [
+        "\n" in after or unicodedata.category(word[-1]).startswith("P")
+        for word, after in pairwise([*texts, "\n"])
+    ]
     pauses = [
         word.ends_sentence or after.start - word.end >= _BREAK_SECONDS
         for word, after in pairwise([*heard, *heard[-1:]])
     ]
-    written, said = (
-        Letters(spellings, breaks),
-        Letters([spoken(word.text) for word in heard], pauses),
-    )
-    shares, same = pair_words(written, said)
+    said = Letters([spoken(word.text) for word in heard], pauses)
+    shares, same = pair_words(Letters(spellings, breaks), said)
 
     spans: dict[int, Span] = {}
     for source, share in shares.items():
@@ -87,10 +87,6 @@ def as_spoken(word: str, language: str) -> str:
     elif not word.isalpha() and len(word) <= _MAX_SPELT_CHARACTERS:
         word = spell_out(word.lower()) if language == "en" else spell_digits(word, language)
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", word.casefold())))
-
-
-def _is_break(word: str, after: str) -> bool:
-    return "\n" in after or unicodedata.category(word[-1]).startswith("P")
 
 
 def share_out(spans: dict[int, Span], sizes: Mapping[int, int], start: float, end: float) -> None:

@@ -46,13 +46,11 @@ class Letters:
             yield self.text[start : start + _CONTEXT_BYTES].encode()[:_CONTEXT_BYTES]
 
 
-Shares = dict[int, Counter[int]]
-"""For each heard word that has paired letters, how many of them belong to each written word."""
-
-
-def pair_words(written: Letters, heard: Letters) -> tuple[Shares, Counter[int]]:
-    """The shares, and for each written word how many of its letters were heard unchanged."""
-    shares: Shares = {}
+def pair_words(written: Letters, heard: Letters) -> tuple[dict[int, Counter[int]], Counter[int]]:
+    """For each heard word that has paired letters, how many of them belong to each written word.
+    And for each written word, how many of its letters were heard unchanged.
+    """
+    shares: dict[int, Counter[int]] = {}
     same = Counter[int]()
     for i, j in _pair_letters(written, heard):
         shares.setdefault(int(heard.owners[j]), Counter())[word := int(written.owners[i])] += 1

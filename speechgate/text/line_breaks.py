@@ -1,6 +1,6 @@
 """Chooses where subtitles break, without being told the text's language."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate, pairwise
@@ -35,6 +35,9 @@ _NO_BREAK = regex.compile(
 _UNSPACED_RUN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]+|\p{Thai}+")
 _SHORT_WORD = regex.compile(r"\s\p{L}{1,3}")
 _LONE_WORD_COST = 2.0
+_thai_parser = cache(budoux.load_default_thai_parser)
+_japanese_parser = cache(budoux.load_default_japanese_parser)
+_chinese_parser = cache(budoux.load_default_simplified_chinese_parser)
 
 
 def unbreakable(words: Sequence[Word]) -> list[bool]:
@@ -98,16 +101,10 @@ def _boundaries(words: Sequence[Word]) -> Iterator[int]:
 
 def _phrases(text: str) -> list[str]:
     if regex.match(r"\p{Thai}", text):
-        return _parser(budoux.load_default_thai_parser).parse(text)
+        return _thai_parser().parse(text)
     if regex.search(r"[\p{Hiragana}\p{Katakana}]", text):
-        return _parser(budoux.load_default_japanese_parser).parse(text)
-    simplified = in_script(text, "simplified")
-    return _parser(budoux.load_default_simplified_chinese_parser).parse(simplified)
-
-
-@cache
-def _parser(load: Callable[[], budoux.Parser]) -> budoux.Parser:
-    return load()
+        return _japanese_parser().parse(text)
+    return _chinese_parser().parse(in_script(text, "simplified"))
 
 
 @cache

@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import NamedTuple
 
 import regex
 
@@ -14,13 +13,6 @@ from speechgate.text.words import UNSPACED_LETTER, Word, join, spread
 # Names are compared term by term, so the spaces and hyphens between terms do not matter.
 # A term is a word, a sign, or one character of a script without spaces. "Don't" is not "Don".
 _TERM = regex.compile(rf"(?:(?!{UNSPACED_LETTER})\w)+(?:['’]t\b)?|(?![\s-])\X")
-
-
-class Match(NamedTuple):
-    start: int
-    end: int
-    replacement: str | None
-    """None where the text ends in what may be the beginning of a name."""
 
 
 class Replacements:
@@ -53,17 +45,18 @@ class Replacements:
 
     def settled(self, text: str) -> int:
         """How many characters of a growing text are corrected the same way whatever follows."""
-        for match in self._matches(text, growing=True):
-            if match.replacement is None:
-                return len(text[: match.start].rstrip())
+        for start, _, replacement in self._matches(text, growing=True):
+            if replacement is None:
+                return len(text[:start].rstrip())
         return len(text)
 
     def crosses(self, before: str, after: str) -> bool:
         """Whether a name, or the beginning of one, runs from one text into the next."""
         matches = self._matches(before + after, growing=True)
-        return any(match.start < len(before) < match.end for match in matches)
+        return any(start < len(before) < end for start, end, _ in matches)
 
-    def _matches(self, text: str, growing: bool = False) -> Iterator[Match]:
+    def _matches(self, text: str, growing: bool = False) -> Iterator[tuple[int, int, str | None]]:
+        """Each name's start, end and replacement, which is None if the text may end inside it."""
         terms = [*_TERM.finditer(text)] if self._names else []
         folded = tuple(_folded(term[0]) for term in terms)
         start = 0
@@ -72,13 +65,12 @@ class Replacements:
             while end < len(folded) and folded[start:end] in self._beginnings:
                 end += 1
             if growing and folded[start:end] in self._beginnings:
-                yield Match(terms[start].start(), len(text), None)
+                yield terms[start].start(), len(text), None
                 return
             while end > start and folded[start:end] not in self._names:
                 end -= 1
             if end > start:
-                name = self._names[folded[start:end]]
-                yield Match(terms[start].start(), terms[end - 1].end(), name)
+                yield terms[start].start(), terms[end - 1].end(), self._names[folded[start:end]]
             start = max(end, start + 1)
 
 

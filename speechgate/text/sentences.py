@@ -27,12 +27,12 @@ _WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")
 
 def split_sentences(text: str, limit: int = MAX_CHARACTERS) -> list[str]:
     """All of the text's words, in pieces of at most `limit` with white space folded."""
-    return [piece for each in _sentences(text) for piece in fit(" ".join(each.split()), limit)]
+    return [piece for each in as_sentences(text) for piece in fit(" ".join(each.split()), limit)]
 
 
 def finished(text: str) -> int:
     """How many characters of a text that is still arriving can be spoken now."""
-    *whole, rest = _sentences(text)
+    *whole, rest = as_sentences(text)
     if whole and not rest.strip() and _MAY_TAKE_A_NUMBER.search(whole[-1]):
         whole.pop()
     line_end = _LAST_LINE_END.search(text)
@@ -50,14 +50,10 @@ def sections(text: str) -> Iterator[str]:
     start = 0
     while len(text) - start > _MAX_SECTION:
         head = text[start : start + _MAX_SECTION]
-        size = head.rfind("\n\n") + 1 or sum(map(len, [*_sentences(head)][:-1])) or finished(head)
+        size = head.rfind("\n\n") + 1 or sum(map(len, [*as_sentences(head)][:-1])) or finished(head)
         yield head[:size]
         start += size
     yield text[start:]
-
-
-def first_sentence(text: str) -> str:
-    return next(_sentences(text))
 
 
 def may_end_sentence(text: str) -> bool:
@@ -65,7 +61,7 @@ def may_end_sentence(text: str) -> bool:
     return bool(finished(text + " A")) and not re.search(r"\d\.$", text)
 
 
-def _sentences(text: str) -> Iterator[str]:
+def as_sentences(text: str) -> Iterator[str]:
     """Split only at clear sentence ends. The phonemizer still pauses at any that are missed."""
     start = 0
     for stop in _SENTENCE_END.finditer(text):

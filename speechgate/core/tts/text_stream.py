@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
 from speechgate.core.errors import InvalidRequestError
-from speechgate.text.sentences import finished, first_sentence, may_end_sentence
+from speechgate.text.sentences import as_sentences, finished, may_end_sentence
 
 _STOP_WAIT_SECONDS = 0.25
 """How long to wait for more text after a full stop, which may be the dot in "example.com"."""
@@ -87,7 +87,7 @@ class ClauseStream(TextStream):
 
     def _ready(self) -> int:
         if ready := super()._ready():
-            return min(ready, len(first_sentence(self._text[: 2 * _MAX_SEARCH])))
+            return min(ready, len(next(as_sentences(self._text[: 2 * _MAX_SEARCH]))))
         return self._first_clause(self._text)
 
     def _may_be_ready(self) -> bool:

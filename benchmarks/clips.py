@@ -18,9 +18,9 @@ from benchmarks import peers
 from benchmarks.common import compare_wer, timed
 from benchmarks.data import positive, read_clips, transcription_parser
 from benchmarks.harness.server import Server, only, serve, wait_for
+from speechgate.app.bench.clients import TranscriptionClient
 from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
-from speechgate.app.bench.transcribe import TranscriptionClient
 from speechgate.core.cores import usable_cores
 
 GIVEN, DETECTED = "gateway, language given", "gateway, language detected"

@@ -28,7 +28,7 @@ from benchmarks.harness.server import Server, serve
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench import load
-from speechgate.app.bench.transcribe import TranscriptionClient
+from speechgate.app.bench.clients import TranscriptionClient
 
 BYTES_PER_SECOND, CHUNK_BYTES = 48_000, 2400
 ANSWER = "That is a good question and I am glad you asked. The shop is open until six today. "

@@ -18,9 +18,9 @@ from benchmarks.clips import Run, interleave, report
 from benchmarks.data import MANIFEST, data_file, parser, positive
 from benchmarks.harness.server import Server, only, serve
 from benchmarks.long_files import recording
+from speechgate.app.bench.clients import TranscriptionClient
 from speechgate.app.bench.load import connect
 from speechgate.app.bench.samples import Sample, read_samples, word_errors
-from speechgate.app.bench.transcribe import TranscriptionClient
 
 PAIR, SMALL = "the default pair", "openai/whisper-small"
 PARTS = ("clips", "hard", "long", "changes")

@@ -22,9 +22,9 @@ from benchmarks.common import compare_wer, timed
 from benchmarks.data import read_clips, transcription_parser
 from benchmarks.harness.server import Server, only, serve
 from benchmarks.stats import spread
+from speechgate.app.bench.clients import TranscriptionClient
 from speechgate.app.bench.load import connect
 from speechgate.app.bench.samples import Sample
-from speechgate.app.bench.transcribe import TranscriptionClient
 
 
 def recording(clips: Sequence[Sample], seconds: float, path: Path) -> Sample:

@@ -22,8 +22,8 @@ from benchmarks.harness.server import only, serve
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
 from speechgate.app.bench import load
+from speechgate.app.bench.clients import TranscriptionClient
 from speechgate.app.bench.samples import Sample
-from speechgate.app.bench.transcribe import TranscriptionClient
 
 BYTES_PER_SECOND = 48_000
 CHUNK_BYTES = 2400  # 50 ms, which is what LiveKit sends

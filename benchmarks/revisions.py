@@ -20,10 +20,9 @@ from benchmarks.data import add_speech_set, parser, positive, read_clips
 from benchmarks.harness.server import serve
 from benchmarks.long_files import recording
 from benchmarks.speech import NO_COMMAS
+from speechgate.app.bench.clients import SpeechClient, TranscriptionClient
 from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
-from speechgate.app.bench.speak import SpeechClient
-from speechgate.app.bench.transcribe import TranscriptionClient
 
 ROOT = Path(__file__).parents[1]
 Work = Callable[[httpx.Client], float]

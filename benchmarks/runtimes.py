@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.common import compare_wer
 from benchmarks.data import read_clips, transcription_parser
 from benchmarks.harness.server import serve
+from speechgate.app.bench.clients import TranscriptionClient
 from speechgate.app.bench.load import connect, run_load
-from speechgate.app.bench.transcribe import TranscriptionClient
 
 NO_OTHER_MODELS = ("--tts=none", "--embedding=none", "--rerank=none")
 

@@ -17,10 +17,9 @@ from benchmarks.harness.server import Server, serve
 from benchmarks.long_files import recording, seconds_to_idle
 from benchmarks.speech import NO_COMMAS
 from benchmarks.stats import spread
+from speechgate.app.bench.clients import SpeechClient, TranscriptionClient
 from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
-from speechgate.app.bench.speak import SpeechClient
-from speechgate.app.bench.transcribe import TranscriptionClient
 
 LONG_FILES, ROUNDS, SAMPLES, MAX_PAUSE_SECONDS = 10, 3, 30, 1.0
 

@@ -25,10 +25,9 @@ from benchmarks.harness.audio import wav
 from benchmarks.harness.server import Server, only, serve, wait_for
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
+from speechgate.app.bench.clients import SpeechClient, TranscriptionClient
 from speechgate.app.bench.load import connect, run_load
 from speechgate.app.bench.samples import Sample
-from speechgate.app.bench.speak import SpeechClient
-from speechgate.app.bench.transcribe import TranscriptionClient
 from speechgate.engines.tts.kokoro.family import fetch_files
 from speechgate.engines.tts.piper.files import JOHN, LJSPEECH, REPOSITORY, fetch_voices
 

@@ -18,9 +18,9 @@ from benchmarks.data import read_clips, transcription_parser
 from benchmarks.harness.server import Server, only, serve, wait_for
 from benchmarks.long_files import recording
 from benchmarks.stats import spread
+from speechgate.app.bench.clients import TranscriptionClient
 from speechgate.app.bench.load import connect
 from speechgate.app.bench.samples import Sample
-from speechgate.app.bench.transcribe import TranscriptionClient
 
 KEYS = [{"name": name, "key": f"sk-{name}", "admin": True} for name in ("busy", "quiet")]
 MAX_PAUSE_SECONDS = 1.0

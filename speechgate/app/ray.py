@@ -21,7 +21,7 @@ from speechgate.core.requests.record import new_id
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from speechgate.routers.operations.reload import Reloaded
+    from speechgate.routers.operations.schemas import Reloaded
 
 _BROADCAST_SECONDS = 5
 

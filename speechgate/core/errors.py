@@ -5,6 +5,8 @@ class GatewayError(Exception):
     """A request failed. The message names the cause and, where there is one, the fix."""
 
     code = "internal_error"
+    outcome = "error"
+    """How the metrics and the log count a request that ends with this error."""
 
     def __init__(
         self,
@@ -24,6 +26,8 @@ class GatewayError(Exception):
 
 class RefusedError(GatewayError):
     """The request was turned down; nothing is wrong with the server."""
+
+    outcome = "refused"
 
 
 class InvalidRequestError(RefusedError):
@@ -57,7 +61,7 @@ class HeadersTooLargeError(RefusedError):
 
 
 class OverloadedError(RefusedError):
-    code = "rate_limit_exceeded"
+    code, outcome = "rate_limit_exceeded", "overloaded"
 
 
 class NotReadyError(RefusedError):
@@ -65,19 +69,19 @@ class NotReadyError(RefusedError):
 
 
 class DeadlineError(GatewayError):
-    code = "deadline_exceeded"
+    code, outcome = "deadline_exceeded", "timeout"
 
 
 class StalledError(GatewayError):
     """The caller stopped sending, or stopped reading."""
 
-    code = "stalled"
+    code, outcome = "stalled", "timeout"
 
 
 class StoppedError(GatewayError):
     """The request was cancelled by its id."""
 
-    code = "cancelled"
+    code, outcome = "cancelled", "cancelled"
 
 
 class UnavailableError(GatewayError):

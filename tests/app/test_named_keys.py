@@ -151,7 +151,7 @@ def test_revoking_a_key_ends_all_that_it_has_open_and_nothing_else(rig):
         infer = channel.stream_stream("/inference.GRPCInferenceService/ModelStreamInfer")
         stream = infer(iter(done.wait, True), metadata=[*bearer(SALES).items()])
         reply = pool.submit(rig.http.post, SPEECH, json={"input": "One."}, headers=bearer(SALES))
-        wait_for(lambda: rig.core.requests.active and rig.core.admission.connections == 3)
+        wait_for(lambda: rig.core.requests.active and len(rig.core.admission.connections) == 3)
         rig.settings["keys"] = KEYS[1:]
         rig.http.post("/v1/reload").raise_for_status()
         assert "revoked" in error_of(reply.result(), 401)["message"]

@@ -1,20 +1,26 @@
 """Reads the recordings to send, and counts the word errors in their transcripts."""
 
+import atexit
 import json
+import math
+import os
 import re
+import tempfile
 import unicodedata
+import wave
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from speechgate.app.bench.excerpts import excerpt
 from speechgate.app.config.files import read_text
-from speechgate.audio import SPEECH_RATE, AudioError
+from speechgate.audio import SPEECH_RATE, AudioError, Floats, channels
 from speechgate.audio.decode import decode
 from speechgate.core.errors import StartupError
 from speechgate.text.languages import language_code
@@ -56,7 +62,7 @@ def _read_manifest(path: Path) -> Iterator[Sample]:
         if not audio.exists():  # the manifest may have Windows path separators
             audio = path.parent / row["audio_filepath"].strip().replace("\\", "/")
         if row.get("offset") is not None:
-            audio = excerpt(audio, row["offset"], row.get("duration"), where)
+            audio = _excerpt(audio, row["offset"], row.get("duration"), where)
         yield Sample(audio, _duration(audio), None if text is None else str(text), language or "en")
 
 
@@ -77,15 +83,50 @@ def _entries(path: Path) -> Iterator[tuple[str, Any]]:
             yield f"Line {number} of {path}", entry
 
 
+def _excerpt(path: Path, offset: Any, duration: Any, where: str) -> Path:
+    """A temporary WAV file. With no duration, or one of zero, it runs to the recording's end."""
+    try:
+        start, seconds = float(offset), float(duration or 0)
+    except (TypeError, ValueError):
+        start = seconds = math.nan
+    if not (0 <= start < math.inf and 0 <= seconds < math.inf):
+        raise StartupError(f'{where} has an "offset" or a "duration" that is not in seconds')
+    try:
+        pcm = _pcm(path)[2 * round(start * SPEECH_RATE) :]
+    except AudioError as error:
+        raise StartupError(f"{where} needs a part of {path}, but that {error}") from None
+    if not pcm:
+        raise StartupError(f'{where} has an "offset" past the end of {path}')
+    with (
+        tempfile.NamedTemporaryFile(suffix=".wav", prefix="speechgate-", delete=False) as file,
+        wave.open(file, "wb") as wav,
+    ):
+        atexit.register(os.unlink, file.name)
+        wav.setparams((1, 2, SPEECH_RATE, 0, "NONE", ""))
+        wav.writeframes(pcm[: 2 * round(seconds * SPEECH_RATE) or None])
+    return Path(file.name)
+
+
+@lru_cache(maxsize=1)  # a manifest lists the parts of one recording together
+def _pcm(path: Path) -> memoryview:
+    blocks = (np.clip(channels.mix(block), -1, 1) * 32767 for block in _decoded(path))
+    return memoryview(b"".join(block.astype("<i2").tobytes() for block in blocks))
+
+
 def _duration(path: Path) -> float:
     """Measure the duration by decoding the file, because a header or a manifest can be wrong."""
     try:
-        with path.open("rb") as file:
-            return sum(len(block) for block in decode(file)) / SPEECH_RATE
-    except OSError as error:
-        raise StartupError(f"Cannot read {path}: {error.strerror}") from None
+        return sum(map(len, _decoded(path))) / SPEECH_RATE
     except AudioError:
         return 0.0
+
+
+def _decoded(path: Path) -> Iterator[Floats]:
+    try:
+        with path.open("rb") as file:
+            yield from decode(file)
+    except OSError as error:
+        raise StartupError(f"Cannot read {path}: {error.strerror}") from None
 
 
 def _words(text: str, language: str) -> list[str]:

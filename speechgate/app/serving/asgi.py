@@ -28,7 +28,7 @@ from speechgate.routers import console
 from speechgate.routers.chat import routes as chat
 from speechgate.routers.http import errors
 from speechgate.routers.http.dependencies import Broadcast
-from speechgate.routers.operations import models, reload
+from speechgate.routers.operations import models
 from speechgate.routers.operations import routes as operations
 from speechgate.routers.realtime import client_secrets
 from speechgate.routers.realtime import routes as realtime
@@ -62,7 +62,10 @@ call. With Python's 5 ms, a few threads that parse or normalize text delay every
 
 
 def create_app(
-    settings: Settings, core: Core, run_reload: reload.Reload, broadcast: Broadcast | None = None
+    settings: Settings,
+    core: Core,
+    run_reload: operations.Reload,
+    broadcast: Broadcast | None = None,
 ) -> FastAPI:
     """Build the app. Ray Serve passes `broadcast`, which reaches every replica's `Monitor`."""
     mlflow_client = mlflow.connect(os.environ)
@@ -119,7 +122,6 @@ def create_app(
     # Routes are tried in order, so these come after the busy ones.
     app.include_router(operations.router)
     app.include_router(models.router)
-    app.include_router(reload.router)
     app.include_router(console.router)
     app.include_router(realtime.router)
 

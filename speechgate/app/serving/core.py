@@ -53,7 +53,7 @@ class Core:
         self._closing: set[asyncio.Task[None]] = set()
 
         self.requests.on_finish.append(self.metrics.observe_request)
-        self.metrics.connections.set_function(lambda: self.admission.connections)
+        self.metrics.connections.set_function(lambda: len(self.admission.connections))
         self.metrics.healthy.set_function(self.health.is_healthy)
         self._log_keys()
 

@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
-from speechgate.app.config.settings import Settings
 from speechgate.app.serving.connections import address, listen
 from speechgate.app.serving.core import Core
 from speechgate.app.serving.reload import Reloader
@@ -14,21 +13,11 @@ from speechgate.routers.wyoming import connection as wyoming
 
 log = logging.getLogger(__name__)
 
-
-@asynccontextmanager
-async def other_ports(settings: Settings, core: Core, reloader: Reloader) -> AsyncIterator[None]:
-    async with AsyncExitStack() as stack:
-        if settings.grpc_port is not None:
-            await stack.enter_async_context(_grpc(settings, core, settings.grpc_port, reloader))
-        if settings.wyoming_port is not None:
-            await stack.enter_async_context(_wyoming(settings, core, settings.wyoming_port))
-        yield
+Stop = Callable[[], Awaitable[None]]
 
 
-@asynccontextmanager
-async def _grpc(
-    settings: Settings, core: Core, port: int, reloader: Reloader
-) -> AsyncIterator[None]:
+async def start_grpc(core: Core, reloader: Reloader, port: int) -> Stop:
+    settings = core.settings
     triton = import_extra("speechgate.routers.triton.service", "grpc", because="--grpc-port")
     server = triton.Service(core.gateway, core.admission, settings.open_listings).create_server()
     core.monitor.watch(triton.OPERATION)
@@ -47,14 +36,10 @@ async def _grpc(
         server.add_insecure_port(endpoint)
     await server.start()
     log.info("Triton's gRPC is on %s%s", endpoint, " with TLS" if tls else "")
-    try:
-        yield
-    finally:
-        await server.stop(1)
+    return lambda: server.stop(1)
 
 
-@asynccontextmanager
-async def _wyoming(settings: Settings, core: Core, port: int) -> AsyncIterator[None]:
+async def start_wyoming(core: Core, port: int) -> Stop:
     tasks: set[asyncio.Task[None]] = set()
 
     def on_connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -62,19 +47,20 @@ async def _wyoming(settings: Settings, core: Core, port: int) -> AsyncIterator[N
         tasks.add(task := asyncio.create_task(connection.run()))
         task.add_done_callback(tasks.discard)
 
-    listener = listen(settings.host, port, "--wyoming-port")
+    listener = listen(core.settings.host, port, "--wyoming-port")
     log.info("Wyoming is on %s", address(listener))
     if core.admission.keys.required:
         log.warning("Wyoming has no keys, so anyone who can reach its port can use it")
-    if settings.tls_cert:
+    if core.settings.tls_cert:
         log.warning("Wyoming has no TLS, so its port is not encrypted")
     for operation in (wyoming.TRANSCRIPTION, wyoming.SPEECH):
         core.monitor.watch(operation)
     server = await asyncio.start_server(on_connect, sock=listener)
-    try:
-        yield
-    finally:
+
+    async def stop() -> None:
         server.close()
         # Give connections a second to send their last bytes, and then cancel those still open.
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*tasks), 1)
+
+    return stop

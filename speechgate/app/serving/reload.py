@@ -17,7 +17,7 @@ from speechgate.core.errors import GatewayError, InvalidRequestError, StartupErr
 from speechgate.core.requests.record import new_id
 from speechgate.core.requests.tracking import log_fault
 from speechgate.core.snapshot import Snapshot
-from speechgate.routers.operations.reload import Reloaded
+from speechgate.routers.operations.schemas import Reloaded
 
 log = logging.getLogger(__name__)
 

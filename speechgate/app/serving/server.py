@@ -8,7 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from threading import Thread
 from types import FrameType
 from typing import Any
@@ -21,17 +21,18 @@ from speechgate.app.memory import tune_allocator
 from speechgate.app.serving.asgi import create_app
 from speechgate.app.serving.connections import KEEP_ALIVE, IdleReaper, address, listen
 from speechgate.app.serving.core import Core
-from speechgate.app.serving.ports import other_ports
+from speechgate.app.serving.ports import start_grpc, start_wyoming
 from speechgate.app.serving.protocol import MAX_HEADER_BYTES, LimitedHttp
 from speechgate.app.serving.reload import Reloader
 from speechgate.core.cores import usable_cores
-from speechgate.core.errors import GatewayError
-from speechgate.routers.operations.reload import Reloaded
+from speechgate.core.errors import GatewayError, UnavailableError
+from speechgate.routers.operations.schemas import Reloaded
 
 log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 2
 """How long shutdown waits for the last replies to be read, once every request has ended."""
+_SHUT_DOWN = "The server shut down before this finished. Send it again."
 
 
 class Server(uvicorn.Server):
@@ -84,7 +85,11 @@ class Server(uvicorn.Server):
         self._hung_up = True
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        async with other_ports(self._core.settings, self._core, self._reloader):
+        async with AsyncExitStack() as stops:
+            if (port := self._core.settings.grpc_port) is not None:
+                stops.push_async_callback(await start_grpc(self._core, self._reloader, port))
+            if (port := self._core.settings.wyoming_port) is not None:
+                stops.push_async_callback(await start_wyoming(self._core, port))
             self.on_listening(asyncio.get_running_loop())
             await super().serve(sockets)
         if self._reloader.busy:
@@ -111,7 +116,8 @@ class Server(uvicorn.Server):
             )
         while requests.active:
             if time.monotonic() > deadline:
-                requests.stop_all("The server shut down before this finished. Send it again.")
+                for record in requests.active:
+                    requests.stop(record, UnavailableError(_SHUT_DOWN))
             await asyncio.sleep(0.05)
         if self.config.ssl:
             asyncio.get_running_loop().call_later(_FLUSH_SECONDS - 0.5, self._abort_connections)

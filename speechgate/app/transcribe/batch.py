@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import cache
@@ -15,10 +15,10 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from speechgate.app.memory import collect_periodically
-from speechgate.app.transcribe import outputs, sources
+from speechgate.app.transcribe import outputs
 from speechgate.app.transcribe.outputs import Event
 from speechgate.app.transcribe.recordings import Search, stated_seconds
-from speechgate.core.concurrency import cancel_all
+from speechgate.core.concurrency import stop_all
 from speechgate.core.errors import GatewayError, StartupError
 
 _OPEN_SECONDS = 600
@@ -49,13 +49,13 @@ class Batch:
         self._counts: Counter[str] = Counter()
         for path, error in search.unreadable.items():
             self._fail(path, error)
-        listed = cache(sources.sources_in)
+        listed = cache(outputs.sources_in)
         for path, stem in search.destinations(out).items():
             wanted = [Path(f"{stem}.{format}") for format in dict.fromkeys(formats)]
             existing = [each for each in wanted if not overwrite and os.path.lexists(each)]
             try:
                 for each in existing:
-                    sources.check(path, each, listed(each.parent).get(each.name))
+                    outputs.check(path, each, listed(each.parent).get(each.name))
             except OSError as error:
                 self._fail(path, error)
                 continue
@@ -67,33 +67,30 @@ class Batch:
             raise StartupError("No audio or video files were found.")
 
     async def run(self, transcriber: Transcriber, jobs: int | None) -> None:
-        lengths = {path: stated_seconds(path) or 0 for path in self.todo}
-        tasks: dict[asyncio.Task[None], float] = {}
+        waiting = deque((path, stated_seconds(path) or 0) for path in self.todo)
+        running: dict[asyncio.Task[None], float] = {}
 
-        def is_full(more: float) -> bool:
-            enough_audio = len(tasks) >= 2 and sum(tasks.values()) + more > _OPEN_SECONDS
-            return enough_audio or len(tasks) >= (jobs or transcriber.jobs)
-
-        async def finish_one() -> None:
-            finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            del tasks[task := finished.pop()]
-            task.result()
+        def has_room(seconds: float) -> bool:
+            enough_audio = len(running) >= 2 and sum(running.values()) + seconds > _OPEN_SECONDS
+            return not enough_audio and len(running) < (jobs or transcriber.jobs)
 
         # The total starts above zero, because tqdm takes zero to mean that it is unknown.
-        bar = tqdm(total=sum(lengths.values()) + 0.01, bar_format=_BAR, smoothing=0, disable=None)
+        total = sum(seconds for _, seconds in waiting) + 0.01
+        bar = tqdm(total=total, bar_format=_BAR, smoothing=0, disable=None)
         collector = asyncio.create_task(collect_periodically(lambda: True))
         with bar, logging_redirect_tqdm():
             try:
-                for path, seconds in lengths.items():
-                    while is_full(seconds):
-                        await finish_one()
-                    work = self._process(transcriber, path, seconds, bar)
-                    tasks[asyncio.create_task(work)] = seconds
-                while tasks:
-                    await finish_one()
+                while waiting or running:
+                    while waiting and has_room(waiting[0][1]):
+                        path, seconds = waiting.popleft()
+                        work = self._process(transcriber, path, seconds, bar)
+                        running[asyncio.create_task(work)] = seconds
+                    finished, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    for task in finished:
+                        task.result()
+                        del running[task]
             finally:
-                cancel_all([collector, *tasks])
-                await asyncio.gather(*tasks, return_exceptions=True)
+                await stop_all([collector, *running])
 
     def finish(self) -> int:
         """Print the summary, and return the exit status."""
@@ -113,7 +110,7 @@ class Batch:
         reached, done = 0.0, None
         try:
             _prepare_folder(self.todo[path][0].parent)
-            stamp = sources.stamp_of(path)
+            stamp = outputs.stamp_of(path)
             with path.open("rb") as file:
                 async with aclosing(transcriber.events(file)) as events:
                     async for event in events:
@@ -140,12 +137,12 @@ class Batch:
 
     def _write(self, path: Path, stamp: str, done: Event) -> None:
         """`stamp` is the recording's from before it was transcribed."""
-        source = sources.Source(stamp, sources.digest_of(path))
-        if sources.stamp_of(path) != stamp:
+        source = outputs.Source(stamp, outputs.digest_of(path))
+        if outputs.stamp_of(path) != stamp:
             raise OSError("changed while it was being transcribed. Run the command again.")
         for output in self.todo[path]:
             outputs.write(output, done, self._overwrite)
-            sources.remember(output, source)
+            outputs.remember(output, source)
             tqdm.write(_printable(str(output)))
             sys.stdout.flush()
 

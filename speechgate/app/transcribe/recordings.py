@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import av
@@ -50,13 +51,21 @@ class Search:
         self._found: dict[Path, tuple[Path, Path]] = {}
         """By each recording's real folder and name: its path as given, and the folder searched."""
         self._searched: set[Path] = set()
-        self._listings: dict[Path, dict[str, list[Path]]] = {}
+        self._listing = cache(_listing)
         for path in paths:
             self._visit(path, None)
 
     def destinations(self, out: Path | None) -> dict[Path, Path]:
         """For each recording, the path of its transcripts without their suffix."""
-        named = [(path, root, path.with_name(self._stem(path))) for path, root in self._named()]
+        named = []
+        for path, root in self._found.values():
+            # The stem is `a` for `a.mp3`, but `a.mp3` if the folder also has `a.wav`. It depends on
+            # the folder and not on the paths that were given, so that every run agrees.
+            has_namesake = self._has_namesake(path)
+            if not _is_transcript(path):
+                named.append((path, root, path if has_namesake else path.with_name(path.stem)))
+            elif not has_namesake:  # a pattern such as `*` matches a recording's transcripts too
+                named.append((path, root, path))
         if out is None:
             return {path: stem for path, _, stem in named}
         below = {path: stem.relative_to(root) for path, root, stem in named}
@@ -64,12 +73,6 @@ class Search:
             top = os.path.commonpath([root.resolve() for _, root, _ in named])
             below = {path: root.resolve().relative_to(top) / below[path] for path, root, _ in named}
         return {path: out / stem for path, stem in below.items()}
-
-    def _named(self) -> Iterable[tuple[Path, Path]]:
-        """Leave out the transcripts that a pattern such as `*` matches beside their recordings."""
-        for path, root in self._found.values():
-            if not (_is_transcript(path) and self._namesakes(path)):
-                yield path, root
 
     def _visit(self, path: Path, root: Path | None) -> None:
         """`root` is the folder that is being searched, or None for a path that the user gave."""
@@ -93,24 +96,17 @@ class Search:
             raise OSError("is not a regular file.")
         self._found.setdefault(path.parent.resolve() / path.name, (path, root or path.parent))
 
-    def _stem(self, path: Path) -> str:
-        """`a` for `a.mp3`, but `a.mp3` if the folder also has `a.wav`.
+    def _has_namesake(self, path: Path) -> bool:
+        """Whether another recording's transcripts could be named by this one's stem."""
+        alike = self._listing(path.parent)[path.stem.casefold()]
+        return any(each.name != path.name and _is_recording(each) for each in alike)
 
-        This depends on the folder and not on the paths that were given, so that every run agrees.
-        """
-        return path.name if self._namesakes(path) or _is_transcript(path) else path.stem
 
-    def _namesakes(self, path: Path) -> list[Path]:
-        """The other recordings in the folder whose transcripts could be named by this one's stem.
-
-        Case is ignored, as many file systems ignore it.
-        """
-        if path.parent not in self._listings:
-            listing = self._listings[path.parent] = defaultdict(list)
-            with suppress(OSError):
-                for each in path.parent.iterdir():
-                    for name in {each.stem, each.name}:
-                        listing[name.casefold()].append(each)
-        alike = self._listings[path.parent][path.stem.casefold()]
-        others = (each for each in alike if each.name != path.name)
-        return [each for each in others if _is_recording(each)]
+def _listing(folder: Path) -> dict[str, list[Path]]:
+    """The files by their stems and their names. Case is ignored, as many file systems ignore it."""
+    listing = defaultdict(list)
+    with suppress(OSError):
+        for each in folder.iterdir():
+            for name in {each.stem, each.name}:
+                listing[name.casefold()].append(each)
+    return listing

@@ -18,8 +18,7 @@ from speechgate.core.snapshot import Snapshots
 class Admission:
     def __init__(self, snapshots: Snapshots, health: Health, requests: OpenRequests) -> None:
         self._snapshots, self.health, self._requests = snapshots, health, requests
-        self._connection_keys: list[Key] = []
-        self._connection_spools: set[Record] = set()
+        self.connections: set[Record] = set()
         self.memory = MemoryBudget(snapshots)
 
     @property
@@ -83,33 +82,23 @@ class Admission:
             raise
 
     @contextmanager
-    def connection(self, key: Key) -> Iterator[None]:
-        """Admit a long-lived connection. Each piece of work on it is admitted as a request."""
-        taken = Counter(self._connection_keys)
+    def connection(self, key: Key) -> Iterator[Record]:
+        """Admit a long-lived connection. Each piece of work on it is admitted as a request.
+
+        The connection itself reserves room in the spool under the record that this provides.
+        """
+        taken = Counter(each.key for each in self.connections)
         check_share(self._snapshots.current, "max_connections", key, 1, taken)
-        self._connection_keys.append(key)
+        self.connections.add(record := Record("connection", key=key))
         try:
-            yield
+            yield record
         finally:
-            self._connection_keys.remove(key)
-
-    @property
-    def connections(self) -> int:
-        return len(self._connection_keys)
-
-    @contextmanager
-    def connection_spool(self, record: Record) -> Iterator[None]:
-        """Let a connection, which is not an open request, reserve room under this record."""
-        self._connection_spools.add(record)
-        try:
-            yield
-        finally:
-            self._connection_spools.discard(record)
+            self.connections.remove(record)
 
     def check_spool(self, record: Record, size: int) -> None:
         """Raise unless the request's temporary files could reach `size` bytes now."""
         taken = Counter[Key]()
-        for each in (*self._requests.active, *self._connection_spools):
+        for each in (*self._requests.active, *self.connections):
             if each is not record:
                 taken[each.key] += each.spooled
         check_share(self._snapshots.current, "max_spool_bytes", record.key, size, taken)

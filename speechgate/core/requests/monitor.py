@@ -10,10 +10,9 @@ from prometheus_client import Metric
 
 from speechgate.core.allowed import allowed
 from speechgate.core.errors import StoppedError
-from speechgate.core.requests.metrics import Metrics
+from speechgate.core.requests.metrics import Metrics, Totals
 from speechgate.core.requests.record import Record
 from speechgate.core.requests.tracking import OpenRequests
-from speechgate.core.requests.usage import Totals, Usage
 from speechgate.core.scheduling import host
 from speechgate.core.scheduling.devices import Schedulers
 from speechgate.core.snapshot import Snapshots
@@ -25,8 +24,6 @@ class Monitor:
     ) -> None:
         self._snapshots, self._requests = snapshots, requests
         self._schedulers, self._metrics = schedulers, metrics
-        self._usage = Usage(metrics.registry)
-        requests.on_finish.append(self._usage.observe)
 
     def watch(self, operation: str) -> None:
         """Export the number of this operation's open requests, also while it is zero."""
@@ -41,11 +38,11 @@ class Monitor:
             self._metrics.queued.labels(model.name).set(model.queue()["waiting"])
         for key in now.keys:
             for model in allowed(key, [*now.catalog]):
-                self._usage.export_zeros(key.name, model.name)
+                self._metrics.export_zero_usage(key.name, model.name)
         return list(self._metrics.registry.collect())
 
     def usage(self, scope: str | None) -> Totals:
-        return self._usage.totals(scope)
+        return self._metrics.usage(scope)
 
     def learn_signer(self, digest: bytes, signer: bytes) -> None:
         """Take a signer from another replica, which has seen the key."""
@@ -62,10 +59,8 @@ class Monitor:
                     return name
             return "receiving" if record.receiving else "waiting"
 
-        active, recent = (
-            _within(scope, self._requests.active),
-            _within(scope, self._requests.recent),
-        )
+        active = _within(scope, self._requests.active)
+        recent = _within(scope, self._requests.recent)
         return {
             "active": [each.summary() | {"state": state(each)} for each in active],
             "recent": [each.summary() | {"state": "done"} for each in recent],

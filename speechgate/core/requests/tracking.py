@@ -52,23 +52,20 @@ class OpenRequests:
             self._reasons[record] = reason
             timer.reschedule(0)
 
-    def stop_all(self, reason: str) -> None:
-        for record in self.active:
-            self.stop(record, errors.UnavailableError(reason))
-
     def finish(self, record: Record, error: BaseException | None) -> None:
         """Account for a request, or for a connection that was turned away before it made one.
 
         A protocol that cleans up after its reply calls this with the last byte, because the caller
         may hang up or send more at once. Later calls do not change the outcome.
         """
-        stopped = error is not None and error is self._reasons.get(record)
-        outcome, code = "cancelled" if stopped else _outcome(error), None
         if isinstance(error, errors.GatewayError):
-            code = error.code
-        elif error and outcome == "error":
-            code = errors.GatewayError.code
+            stopped = error is self._reasons.get(record)
+            outcome, code = "cancelled" if stopped else error.outcome, error.code
+        elif isinstance(error, Exception) and not isinstance(error, ConnectionAbortedError):
+            outcome, code = "error", errors.GatewayError.code
             log_fault(record.id, error)
+        else:  # no error, or the caller hung up, or the task was cancelled
+            outcome, code = "ok" if error is None else "cancelled", None
         if record.outcome:
             return
         self.active.pop(record, None)
@@ -96,21 +93,3 @@ def _log(record: Record) -> None:
         f" error={record.error}" if record.error else "",
         extra={"request": record.summary()},
     )
-
-
-def _outcome(error: BaseException | None) -> str:
-    match error:
-        case None:
-            return "ok"
-        case errors.OverloadedError():
-            return "overloaded"
-        case errors.RefusedError():
-            return "refused"
-        case errors.DeadlineError() | errors.StalledError():
-            return "timeout"
-        case errors.StoppedError() | ConnectionAbortedError():
-            return "cancelled"
-        case Exception():
-            return "error"
-        case _:  # task cancellation
-            return "cancelled"

@@ -1,7 +1,8 @@
-"""Routes for health probes, metrics, usage, and listing or cancelling requests."""
+"""Routes for health probes, metrics, usage, reloading, and listing or cancelling requests."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -12,11 +13,19 @@ from speechgate.core.errors import NotFoundError, quoted
 from speechgate.core.models import ModelTask
 from speechgate.core.requests.metrics import render
 from speechgate.core.requests.record import caller
-from speechgate.routers.http.dependencies import ADMIN_ONLY, BroadcastDep, CatalogDep, HealthDep
+from speechgate.routers.http.dependencies import (
+    ADMIN_ONLY,
+    BroadcastDep,
+    CatalogDep,
+    HealthDep,
+    from_app,
+)
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.operations import schemas
 
 router = APIRouter(tags=["Operations"])
+
+Reload = Callable[[], Awaitable[schemas.Reloaded]]
 
 
 @router.head("/health", include_in_schema=False)
@@ -94,3 +103,9 @@ async def cancel_request(id: str, broadcast: BroadcastDep) -> schemas.Cancelled:
     if not any((await broadcast("cancel", id, caller().scope)).values()):
         raise NotFoundError(f"No open request has the id {quoted(id)}. It may have finished.")
     return schemas.Cancelled(id=id, cancelled=True)
+
+
+@router.post("/v1/reload", dependencies=[ADMIN_ONLY])
+async def reload(run: Annotated[Reload, from_app("reload")]) -> schemas.Reloaded:
+    """Read the settings again, and answer once they are in force. A failure changes nothing."""
+    return await run()

@@ -1,8 +1,8 @@
-"""The replies of the routes that list and cancel requests, and report usage."""
+"""The replies of the routes that list and cancel requests, report usage and reload."""
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class RequestSummary(BaseModel):
@@ -56,3 +56,9 @@ class Usage(BaseModel):
 class Cancelled(BaseModel):
     id: str
     cancelled: bool
+
+
+class Reloaded(BaseModel):
+    loaded: list[str] = Field(description="The models that are new or have changed.")
+    unloaded: list[str] = Field(description="The models that are freed once their requests end.")
+    restart_required: list[str] = Field(description="The changed settings that are not in force.")

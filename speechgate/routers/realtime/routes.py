@@ -37,9 +37,9 @@ async def realtime(socket: WebSocket, gateway: GatewayDep, admission: AdmissionD
                     config = replace(config, chosen_type=None).updated(carried)
                 session = Session(gateway, admission)
                 await session.configure(config, "session.created")
-                with admission.connection(record.key):
+                with admission.connection(record.key) as connection:
                     await socket.accept("realtime" if "realtime" in offered else None)
-                    await _serve(session, socket)
+                    await _serve(session, socket, connection)
     except errors.GatewayError as error:
         if "websocket.http.response" in (socket.scope.get("extensions") or {}):
             await socket.send_denial_response(error_response(error, ""))
@@ -47,10 +47,10 @@ async def realtime(socket: WebSocket, gateway: GatewayDep, admission: AdmissionD
             await socket.close(status.WS_1008_POLICY_VIOLATION)
 
 
-async def _serve(session: Session, socket: WebSocket) -> None:
+async def _serve(session: Session, socket: WebSocket, connection: Record) -> None:
     code, reason = status.WS_1012_SERVICE_RESTART, ""
     try:
-        await session.run(partial(_receive, socket), partial(_send, socket))
+        await session.run(connection, partial(_receive, socket), partial(_send, socket))
     except ConnectionAbortedError:
         return
     except (errors.UnauthorizedError, errors.StalledError) as error:

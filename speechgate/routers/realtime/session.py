@@ -49,10 +49,13 @@ class Session:
         self._config = config
 
     async def run(
-        self, receive: Callable[[], Awaitable[bytes]], send: Callable[[str], Awaitable[None]]
+        self,
+        connection: Record,
+        receive: Callable[[], Awaitable[bytes]],
+        send: Callable[[str], Awaitable[None]],
     ) -> None:
         """Serve until the server shuts down. Each frame that is received or sent is one event."""
-        admission, record = self._admission, Record(OPERATION, self.id)
+        admission = self._admission
 
         async def read_frames() -> None:
             while True:  # no variable keeps a frame, or an idle session would hold its last one
@@ -62,7 +65,7 @@ class Session:
             async with admission.limits.stall_timeout("The events were not read"):
                 await send(event)
 
-        with admission.connection_spool(record), closing(Backlog(admission, record)) as backlog:
+        with closing(Backlog(admission, connection)) as backlog:
             async with aclosing(self._conversation):
                 await race(
                     read_frames(),

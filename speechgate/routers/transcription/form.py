@@ -4,7 +4,7 @@ import json
 import re
 from itertools import chain, count, islice, pairwise
 from string import ascii_uppercase
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_origin
 
 from pydantic import BaseModel, BeforeValidator, FailFast, Field, model_validator
 from starlette.datastructures import FormData
@@ -19,8 +19,6 @@ from speechgate.text.subtitles import Layout
 
 UNSET = ("", "null", "undefined")
 """What hand-written clients send for a field that they have no value for."""
-_LIST_FIELDS = {"languages", "keywords", "timestamp_granularities", "include"}
-_LIST_FIELDS |= {"known_speaker_names", "known_speaker_references"}
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
 _MAX_CHARACTERS = 200_000
 """The most text that a form may have, since it is parsed on the event loop. A longer prompt loses
@@ -188,7 +186,7 @@ def parse_form(form: FormData) -> TranscriptionForm:
                 f"'{name}' takes the form over its limit of {_MAX_CHARACTERS:,} characters.",
                 param=name,
             )
-        if name in _LIST_FIELDS:
+        if get_origin(TranscriptionForm.model_fields[name].annotation) is list:
             fields.setdefault(name, []).extend(_items(value))
         elif member and isinstance(fields.setdefault(name, {}), dict):
             fields[name][member] = value

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import Any, TypeVar
 
 import orjson
@@ -30,9 +29,14 @@ async def render(transcript: Transcript, form: TranscriptionForm, translated: bo
         text = _labelled_text(segments) if form.diarize else _text(segments) + "\n"
         return Response(text, media_type="text/plain")
     if format in ("srt", "vtt"):
-        return subtitle_reply(await _subtitles(segments, seconds, form), format)
-    fields = await _json_fields(transcript, form, translated)
-    return await _run(seconds, partial(_json_reply, fields, segments, seconds, format))
+        return subtitle_reply(await _subtitles(transcript, form), format)
+    reply = await _json_fields(transcript, form, translated)
+    if format == "diarized_json":
+        turns = starmap(diarized_segment, enumerate(segments))
+        reply |= {"task": "transcribe", "duration": round(seconds, 3)}
+        reply["segments"] = await _run(seconds, lambda: [*turns])
+    reply["usage"] = {"type": "duration", "seconds": math.ceil(seconds)}
+    return Response(await _run(seconds, lambda: orjson.dumps(reply)), media_type="application/json")
 
 
 def subtitle_reply(files: Mapping[str, str], format: str) -> Response:
@@ -60,10 +64,9 @@ async def last_event(
 async def _json_fields(
     transcript: Transcript, form: TranscriptionForm, translated: bool
 ) -> dict[str, Any]:
-    segments, seconds, _ = transcript
-    fields = await _run(seconds, partial(_fields, segments, seconds, form, translated))
+    fields = await _run(transcript.seconds, lambda: _fields(transcript, form, translated))
     if "subtitles" in form.include:
-        fields["subtitles"] = await _subtitles(segments, seconds, form)
+        fields["subtitles"] = await _subtitles(transcript, form)
     return fields
 
 
@@ -72,19 +75,8 @@ async def _run(seconds: float, work: Callable[[], T]) -> T:
     return work() if seconds <= _CLIP_SECONDS else await host.run(work)
 
 
-def _json_reply(
-    reply: dict[str, Any], segments: Sequence[Segment], seconds: float, format: str
-) -> Response:
-    if format == "diarized_json":
-        reply |= {"task": "transcribe", "duration": round(seconds, 3)}
-        reply["segments"] = [diarized_segment(*numbered) for numbered in enumerate(segments)]
-    reply["usage"] = {"type": "duration", "seconds": math.ceil(seconds)}
-    return Response(orjson.dumps(reply), media_type="application/json")
-
-
-def _fields(
-    segments: Sequence[Segment], seconds: float, form: TranscriptionForm, translated: bool
-) -> dict[str, Any]:
+def _fields(transcript: Transcript, form: TranscriptionForm, translated: bool) -> dict[str, Any]:
+    segments, seconds, _ = transcript
     fields: dict[str, Any] = {"text": _text(segments)}
     heard, verbose = languages(segments), form.response_format == "verbose_json"
     if not translated:
@@ -128,9 +120,8 @@ def _labelled_text(segments: Sequence[Segment]) -> str:
     return "".join(f"{' '.join(speaker.split())}: {_text(turn)}\n" for speaker, turn in turns)
 
 
-async def _subtitles(
-    segments: Sequence[Segment], seconds: float, form: TranscriptionForm
-) -> dict[str, str]:
+async def _subtitles(transcript: Transcript, form: TranscriptionForm) -> dict[str, str]:
+    segments, seconds, _ = transcript
     # The worker has no use for the tokens, which would be most of what is copied to it.
     words = (replace(word, tokens=()) for segment in segments for word in segment.words)
     layout = Layout(form.max_line_length, form.max_lines)

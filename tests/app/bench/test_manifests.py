@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks.harness.audio import samples_of, wav
+from speechgate.app.bench.clients import TranscriptionClient
 from speechgate.app.bench.samples import Sample, read_samples
-from speechgate.app.bench.transcribe import TranscriptionClient
 from speechgate.core.errors import StartupError
 
 STAIRS = np.sin(np.arange(64_000) / 5, dtype=np.float32) * np.repeat([0.1, 0.2, 0.4, 0.8], 16_000)

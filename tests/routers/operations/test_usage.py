@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from prometheus_client import CollectorRegistry
 from wyoming.audio import AudioChunk, AudioStop
 from wyoming.client import AsyncTcpClient
 from wyoming.tts import SynthesizeChunk, SynthesizeStart, SynthesizeStop
@@ -17,8 +16,8 @@ from benchmarks.harness.conversation import DONE, Call
 from benchmarks.harness.live import COMPLETED, pcm, session, update
 from benchmarks.harness.llm import USAGE, chunk, response_events
 from benchmarks.harness.server import bearer, wait_for
+from speechgate.core.requests.metrics import UNITS, Metrics
 from speechgate.core.requests.record import Record
-from speechgate.core.requests.usage import UNITS, Usage
 from tests.routers.triton.test_triton import inputs
 from tests.routers.wyoming.test_wyoming import send, until
 from tests.support.rig import SPEECH
@@ -211,10 +210,10 @@ def test_real_models_count_what_their_replies_say_and_prometheus_agrees(server):
 
 
 def test_a_fallback_has_its_share_of_the_audio_and_an_unheard_answer_has_none():
-    usage = Usage(CollectorRegistry())
-    usage.observe(Record("test", model="a", models={"a": 6, "b": 2}, audio_seconds=12))
-    usage.observe(Record("test", model="llm", tokens=5, speculative=True))
-    assert usage.totals(None) == {
+    metrics = Metrics()
+    metrics.observe_request(Record("test", model="a", models={"a": 6, "b": 2}, audio_seconds=12))
+    metrics.observe_request(Record("test", model="llm", tokens=5, speculative=True))
+    assert metrics.usage(None) == {
         ("anonymous", "a"): {"requests": 1, "audio_seconds": 9},
         ("anonymous", "b"): {"audio_seconds": 3},
     }

@@ -18,7 +18,7 @@ def send_call(live, spoken):
 
 
 def spooled(rig):
-    return sum(each.spooled for each in [*rig.core.admission._connection_spools])
+    return sum(each.spooled for each in [*rig.core.admission.connections])
 
 
 def test_pings_are_answered_behind_unpaced_audio_and_all_of_it_is_heard(spoken):

@@ -19,9 +19,15 @@ def pytest_runtest_setup(item):
     harness.start = partial(forking.start, all_cores=all_cores)
 
 
-def pytest_collection_finish():
-    """Spare the collector the imports and the tests, which it would search again and again."""
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    """The imports and the tests stay for good, so the garbage collector need not search them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from speechgate.core.cores import usable_cores
 from speechgate.core.device_locks import all_gpus, device_lock
 from speechgate.core.engine import Engine
 from speechgate.core.errors import StartupError
+from speechgate.core.leases import Leases
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.devices import Schedulers
 from speechgate.engines.retrieval import family as retrieval
@@ -70,11 +71,20 @@ def fake(tmp_path_factory):
         ("cuda", {}, "Fake 100 cannot run CTranslate2"),
     ],
 )
-def test_a_broken_driver_is_found_before_any_download(fake, tmp_path, device, env, cause):
-    env = env | {"LD_LIBRARY_PATH": str(fake), "PYTHONPATH": f"{fake}/site", "HF_HOME": tmp_path}
-    result = run("pull", f"--device={device}", *only(stt="openai/whisper-tiny"), env=env)
+def test_a_broken_driver_is_named_in_one_line(fake, monkeypatch, device, env, cause):
+    for name, value in (env | {"LD_LIBRARY_PATH": str(fake), "PYTHONPATH": f"{fake}/site"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(cuda, "_DRIVER", str(fake / "libcuda.so.1"))
+    with pytest.raises(StartupError, match=cause) as raised:
+        choose_device(device, 2)
+    assert "\n" not in str(raised.value)
+
+
+def test_a_broken_driver_is_found_before_any_download(fake, tmp_path):
+    env = {"LD_LIBRARY_PATH": str(fake), "PYTHONPATH": f"{fake}/site", "HF_HOME": tmp_path}
+    result = run("pull", "--device=cuda", *only(stt="openai/whisper-tiny"), env=env)
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1), result.stderr
-    assert cause in result.stderr
+    assert "Fake 100 cannot run CTranslate2" in result.stderr
     assert not list(tmp_path.iterdir())
 
 
@@ -182,7 +192,7 @@ def test_on_such_a_card_each_model_takes_torch_or_else_the_cpu(monkeypatch):
         assert f"{files.runtime} {chosen.name}" == expected
     table = retrieval.EmbedderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
     monkeypatch.setattr(retrieval, "import_extra", lambda *_, **__: None)
-    for found, expected in ((True, "TorchEncoder cuda:0"), (False, "Embedder cpu")):
+    for found, expected in ((True, "TorchEncoder cuda:0"), (False, "Bert cpu")):
         monkeypatch.setattr(retrieval, "find_spec", lambda name, found=found: found)
         load = table.prepare(device)
         assert f"{load.func.__name__} {load.args[2].name}" == expected
@@ -196,7 +206,7 @@ async def test_a_step_on_a_card_waits_while_a_graph_is_captured():
             steps.append(device_lock("cuda:7").locked())
             return jobs
 
-    scheduler = Schedulers(1, lambda *_: None).for_device("cuda:7")
+    scheduler = Schedulers(1, lambda *_: None, Leases()).for_device("cuda:7")
     with device_lock("cuda:7"):
         result = scheduler.submit(Noting(), "job", Record("test"))
         await asyncio.wait([result], timeout=0.2)

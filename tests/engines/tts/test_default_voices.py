@@ -13,18 +13,23 @@ from speechgate.engines.tts.piper.files import BRYCE, JOHN, LJSPEECH, REPOSITORY
 from speechgate.engines.weights import hub
 
 
-def voices_for(*names, **settings):
+def loaded(**settings):
     engine = PiperSettings(model=REPOSITORY, **settings).prepare(Device(1))()
     engine.warm_up()
+    return engine
+
+
+def voices_for(engine, *names):
     return {select_voice([SimpleNamespace(engine=engine)], {}, name, "").voice for name in names}
 
 
 def test_the_clearer_voice_stands_in_for_openais_and_john_still_answers_to_its_name():
     if BRYCE not in files.default_voices():
         pytest.skip(f"needs {BRYCE}; `speechgate pull` downloads it")
-    assert voices_for(*OPENAI_VOICES) == {LJSPEECH, BRYCE}
-    assert voices_for(JOHN) == {JOHN}
-    assert voices_for(*OPENAI_VOICES, voices=[BRYCE, JOHN]) == {BRYCE, JOHN}
+    usual = loaded()
+    assert voices_for(usual, *OPENAI_VOICES) == {LJSPEECH, BRYCE}
+    assert voices_for(usual, JOHN) == {JOHN}
+    assert voices_for(loaded(voices=[BRYCE, JOHN]), *OPENAI_VOICES) == {BRYCE, JOHN}
 
 
 def test_a_voices_pitch_tells_its_sex():
@@ -42,5 +47,5 @@ def test_offline_a_cache_that_lacks_a_default_voice_serves_the_others(monkeypatc
 
     monkeypatch.setattr(hub, "try_to_load_from_cache", cached)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert voices_for(*OPENAI_VOICES) == {LJSPEECH, JOHN}
+    assert voices_for(loaded(), *OPENAI_VOICES) == {LJSPEECH, JOHN}
     assert "speechgate pull" in caplog.text

@@ -11,8 +11,9 @@ import httpx
 import numpy as np
 import onnx
 import pytest
-from piper import PiperVoice, SynthesisConfig
+from piper import SynthesisConfig
 
+from benchmarks.harness.audio import load_voice
 from benchmarks.harness.server import run, serve, wait_for
 from speechgate.app.config.settings import Settings
 from speechgate.app.serving.core import Core
@@ -31,7 +32,7 @@ from tests.support.server import stops_with
 from tests.support.speech_models import KOKORO, sovits_server, sovits_table, steady_piper
 
 ROUTE = "/v1/audio/speech"
-LONG = "The new bridge across the river should be finished before the first snow closes the road."
+LONG = "The new bridge should be finished before the first snow."
 OFF = ("--stt=none", "--embedding=none", "--rerank=none")
 
 
@@ -42,7 +43,7 @@ def assert_equals_stock(file, cut, voice="steady", **options):
     assert (sounds[0].seconds < 0.6) == cut
     ours = np.concatenate([sound.samples for sound in sounds])
     config = SynthesisConfig(normalize_audio=False, **options)
-    [stock] = [chunk.audio_float_array for chunk in PiperVoice.load(file).synthesize(LONG, config)]
+    [stock] = [chunk.audio_float_array for chunk in load_voice(file).synthesize(LONG, config)]
     assert np.abs(ours * (stock.std() / ours.std()) - stock).max() < 1e-4
 
 

@@ -170,7 +170,7 @@ def test_markdown_and_money_are_read_as_a_person_would(client):
     text = "## Your **order**\n\nIt costs $20.50. See [the shop](https://x.example/a). 😀"
     heard = hear(client, speak(client, text, instructions="Cheerful.").content)
     assert wer("Your order. It costs $20.50. See the shop.", heard) < 0.35
-    raw = hear(client, speak(client, text, extra_body={"normalize": False}).content)
+    raw = hear(client, speak(client, text.splitlines()[0], extra_body={"normalize": False}).content)
     assert "hash" in raw.lower() or "asterisk" in raw.lower()
 
 

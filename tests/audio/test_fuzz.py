@@ -12,7 +12,7 @@ from speechgate.audio import AudioError, reader
 from speechgate.audio.decode import decode
 from speechgate.audio.pcm import PcmStream
 from speechgate.audio.phrases import Endpointer
-from speechgate.audio.separation import ChannelSurvey
+from speechgate.audio.separation import count_separate_channels
 from speechgate.audio.tracks import TrackChoice
 from speechgate.audio.vad import VoiceDetector
 from speechgate.audio.windows import Chunking
@@ -65,8 +65,7 @@ def generated(chance):
 
 def outcome(content, by_channel):
     """Reads the file as a request would, but in this process."""
-    survey = ChannelSurvey(decode(io.BytesIO(content)))
-    survey.step()
+    list(count_separate_channels(decode(io.BytesIO(content))))
     steps = reader._steps(io.BytesIO(content), None, TrackChoice(), by_channel, Chunking(), 20, 28)
     try:
         windows = [window for step in steps for window in step.windows]

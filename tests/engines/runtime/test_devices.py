@@ -202,13 +202,15 @@ async def test_a_step_on_a_card_waits_while_a_graph_is_captured():
     steps = []
 
     class Noting(Engine):
+        device = "cuda:7"
+
         def step(self, jobs):
             steps.append(device_lock("cuda:7").locked())
             return jobs
 
-    scheduler = Schedulers(1, lambda *_: None, Leases()).for_device("cuda:7")
+    scheduler = Schedulers(1, lambda *_: None, Leases()).of(engine := Noting())
     with device_lock("cuda:7"):
-        result = scheduler.submit(Noting(), "job", Record("test"))
+        result = scheduler.submit(engine, "job", Record("test"))
         await asyncio.wait([result], timeout=0.2)
         assert not steps
     assert (await result, steps) == ("job", [True])

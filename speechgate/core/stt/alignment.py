@@ -36,7 +36,7 @@ async def align_recording(
     if not language_code(language):
         language = await host.run(_language_of, text, candidates)
     # The text decides the words, so with its language known, no second opinion on them is needed.
-    job = transcribe(RecognitionOptions((language,), timed=True, rough=bool(language)))
+    job = transcribe(RecognitionOptions((language,), timed=True, fast=bool(language)))
     heard: list[Word] = []
     characters = Counter[str]()
     async with aclosing(job.segments()) as segments:

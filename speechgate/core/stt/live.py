@@ -22,8 +22,8 @@ from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.stt.corrections import corrected_deltas
 from speechgate.core.stt.recognizer import Hypothesis, RecognitionOptions, Recognizer
-from speechgate.core.stt.routing import Router
 from speechgate.core.stt.segments import Segment, segments_of, validated_options
+from speechgate.core.stt.transcriber import Transcriber
 from speechgate.core.stt.turns import Turn, TurnDetector, TurnState
 from speechgate.text.local_agreement import LocalAgreement
 from speechgate.text.replacements import Replacements
@@ -60,9 +60,8 @@ class LiveTranscription:
         self.on_pause: Callable[[str], None] | None = None
         """Is given the turn's text when the speaker has paused. It is final unless they go on."""
         self._record, self._max_seconds = record, max_seconds
-        self._router = Router(
-            model, record, validated_options(model, options), languages, live=True
-        )
+        options = validated_options(model, options)
+        self._transcriber = Transcriber(model, record, options, languages, live=True)
         self._replacements = replacements
         self._draft: _Draft | None = None
 
@@ -111,7 +110,7 @@ class LiveTranscription:
             raise StoppedError("The turn was cleared.")
 
     async def _phrase(self, turn: Turn, early: bool) -> AsyncGenerator[str]:
-        interval = self._router.reader.engine.draft_interval
+        interval = self._transcriber.first_model.engine.draft_interval
         agreement, due, began = LocalAgreement(), _LEAD_SECONDS + interval, None
         while not turn.phrases and turn.is_open:
             self._record.receiving = True
@@ -152,11 +151,11 @@ class LiveTranscription:
         if not (self._draft and self._has_draft_of(window)):
             self._start_draft(window, whole=True)
         assert self._draft
-        self._router.promote()
+        self._transcriber.promote()
         hypotheses = await self._draft.result
         self._draft = None
         for each in hypotheses:
-            self._router.account(each)
+            self._transcriber.account(each)
         self._record.audio_seconds += window.seconds
         segments = _segments(hypotheses)
         self.segments += segments
@@ -169,9 +168,9 @@ class LiveTranscription:
 
     def _start_draft(self, window: Window, whole: bool) -> asyncio.Task[list[Hypothesis]]:
         self._drop_draft()
-        self._router.draft = True
-        read = self._router.recognize if whole else self._router.preview
-        result = asyncio.create_task(read(replace(window, samples=amplified(window.samples))))
+        self._transcriber.draft = True
+        louder = replace(window, samples=amplified(window.samples))
+        result = asyncio.create_task(self._transcriber.recognize(louder, unfinished=not whole))
         self._draft = _Draft(window, whole, result)
         return result
 

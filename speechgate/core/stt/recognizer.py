@@ -2,9 +2,9 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeVar
 
 from speechgate.audio.windows import Window
 from speechgate.core.engine import Model
@@ -28,7 +28,7 @@ class RecognitionOptions:
     """Also find each word's time and each token's probability. The words stay the same."""
     script: str | None = None
     """The script to write Chinese in, from `text.chinese`. None leaves it to the model."""
-    rough: bool = False
+    fast: bool = False
     """Favour speed: the first model may hurry, and nothing checks its words' language or gaps."""
     language_only: bool = False
     """Detect the language and write nothing. It is for a recognizer that `detects_language`."""
@@ -90,6 +90,41 @@ class Hypothesis:
         return cls(text, language, *times, words, confidence, found, len(logprobs), model)
 
 
+class Job(NamedTuple):
+    engine: "Recognizer"
+    clip: Clip
+
+
+T = TypeVar("T")
+Recognition = Generator[Job | None, list[Hypothesis], T]
+"""Yields jobs and is sent their hypotheses. Yielding None waits for the earlier windows to end."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the windows of one file or one live turn share."""
+
+    options: RecognitionOptions
+    known: set[str]
+    """The languages that have clearly been spoken. A recognizer adds to it."""
+    engine: "Recognizer"
+    fallback: "Recognizer | None" = None
+
+    @property
+    def first_engine(self) -> "Recognizer":
+        """The engine that reads a window first: the one that suits the languages heard so far."""
+        candidates = self.options.languages
+        return self.engine_for(self.known.intersection(candidates) or candidates)
+
+    def engine_for(self, languages: Collection[str]) -> "Recognizer":
+        suits = any(code in self.engine.languages for code in languages)
+        return self.engine if suits else self.fallback or self.engine
+
+    def job(self, engine: "Recognizer", window: Window, **changes: Any) -> Job:
+        """`changes` are to the options."""
+        return Job(engine, Clip(window, replace(self.options, **changes)))
+
+
 class Recognizer(Model[Any, list[Hypothesis]]):
     """A clip gives its hypotheses in order of time: none if nobody speaks, and usually one."""
 
@@ -113,6 +148,14 @@ class Recognizer(Model[Any, list[Hypothesis]]):
     @abstractmethod
     def start(self, clip: Clip) -> Any:
         """Make the clip's job. This runs on the event loop, so it leaves all work to the steps."""
+
+    def recognize(self, window: Window, context: Context) -> Recognition[list[Hypothesis]]:
+        """The window's text. A family may take more jobs for it, of its own or its fallback's."""
+        return (yield context.job(self, window))
+
+    def preview(self, window: Window, context: Context) -> Recognition[list[Hypothesis]]:
+        """A quick reading of a phrase that is still being spoken."""
+        return (yield context.job(self, window))
 
     def check(self) -> None:
         """The words are timed, because on some GPUs only that fails."""

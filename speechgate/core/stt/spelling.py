@@ -1,17 +1,13 @@
-"""Writes the signs and letters that a model heard, but has no token for or put into words."""
+"""Gives a keyword its signs where a model put them into words."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from difflib import SequenceMatcher
 
 from speechgate.core.stt.recognizer import Hypothesis
 from speechgate.text.replacements import Replacements
-from speechgate.text.words import Word, join
 
-UNKNOWN = "\ufffd"
-"""Stands in a word for one or more characters that the model's vocabulary lacks."""
-_SIGNS = re.compile("[+&#@]+")
+SIGNS = re.compile("[+&#@]+")
 _READINGS = (
     str.maketrans({"+": " plus ", "&": " and ", "#": " sharp ", "@": " at "}),
     str.maketrans({"+": " plus ", "&": " and ", "#": " hashtag ", "@": " at ", ".": " dot "}),
@@ -22,12 +18,8 @@ _MAX_TERMS = 12
 
 def spoken_forms(keyword: str) -> list[str]:
     """How a model may write a keyword's signs as words: "C sharp" for "C#"."""
-    tables = _READINGS if _SIGNS.search(keyword) else ()
+    tables = _READINGS if SIGNS.search(keyword) else ()
     return [" ".join(keyword.translate(table).split()) for table in tables]
-
-
-def with_unknown_signs(keyword: str) -> str:
-    return _SIGNS.sub(UNKNOWN, keyword)
 
 
 def with_keywords(hypothesis: Hypothesis, keywords: Iterable[str]) -> Hypothesis:
@@ -35,7 +27,7 @@ def with_keywords(hypothesis: Hypothesis, keywords: Iterable[str]) -> Hypothesis
     forms = {
         _squeezed(form): keyword.strip()
         for keyword in keywords
-        if _SIGNS.search(keyword) and any(map(str.isalnum, keyword))
+        if SIGNS.search(keyword) and any(map(str.isalnum, keyword))
         for form in (keyword, *spoken_forms(keyword))
     }
     table = {
@@ -51,41 +43,6 @@ def with_keywords(hypothesis: Hypothesis, keywords: Iterable[str]) -> Hypothesis
     return replace(hypothesis, text=names.correct(hypothesis.text), words=words)
 
 
-def filled_in(words: Sequence[Word], other: str) -> list[Word]:
-    """Respell each word that has an `UNKNOWN` as another model did, if their letters agree."""
-    theirs, filled = other.split(), [*words]
-    keys = [_bare(word.text) for word in words], [*map(_bare, theirs)]
-    for kind, first, end, at, to in reversed(SequenceMatcher(None, *keys, False).get_opcodes()):
-        if kind != "replace":
-            continue
-        heard = " ".join(each.strip(".,!?") for each in theirs[at:to])
-        for index in reversed(range(first, end)):
-            if UNKNOWN in (word := words[index]).text:
-                known = word.text.strip(" .,!?")
-                # A sign that opens or closes a word may have been put into words, as in "C plus".
-                gap = r"\S{1,3}" if end - first > 1 else ".{1,16}"
-                pattern = gap.join(map(re.escape, known.split(UNKNOWN)))
-                # Only a word's neighbours can show where a sign that stands alone belongs.
-                search = re.search if known.strip(UNKNOWN) else re.fullmatch
-                if found := search(rf"(?<!\S){pattern}(?!\S)", heard, re.I):
-                    filled[index : index + 1] = Replacements({known: found[0]}).correct_words(
-                        [word]
-                    )
-    return filled
-
-
-def without_unknowns(hypothesis: Hypothesis, keywords: Iterable[str]) -> list[Hypothesis]:
-    """What is still unknown is taken from a keyword, or else left out, as it is mostly quotes."""
-    if UNKNOWN not in hypothesis.text:
-        return [hypothesis]
-    table = {with_unknown_signs(each): each.strip() for each in keywords if _SIGNS.search(each)}
-    table.pop(UNKNOWN, None)
-    words = Replacements(table).correct_words(hypothesis.words)
-    words = [replace(word, text=word.text.replace(UNKNOWN, "")) for word in words]
-    words = [word for word in words if word.text.strip()]
-    return [replace(hypothesis, text=join(words), words=words)] if words else []
-
-
 def _runs(text: str) -> Iterator[str]:
     terms = [*_TERM.finditer(text)]
     for at, first in enumerate(terms):
@@ -95,7 +52,3 @@ def _runs(text: str) -> Iterator[str]:
 
 def _squeezed(text: str) -> str:
     return "".join(_TERM.findall(text)).casefold()
-
-
-def _bare(word: str) -> str:
-    return word.strip(" .,!?").casefold()

@@ -17,8 +17,8 @@ from speechgate.core.requests.record import Record
 from speechgate.core.scheduling import host
 from speechgate.core.stt.corrections import corrected_segments
 from speechgate.core.stt.recognizer import Hypothesis, RecognitionOptions, Recognizer
-from speechgate.core.stt.routing import Router
 from speechgate.core.stt.segments import Segment, expected_languages, segments_of, validated_options
+from speechgate.core.stt.transcriber import Transcriber
 from speechgate.text.replacements import Replacements
 
 _CONFIDENT_PROBABILITY = 0.9
@@ -44,7 +44,7 @@ class Transcription:
         self._replacements = replacements
         self._cpu, self._record = model.scheduler.cpu, record
         self._options = validated_options(model, options)
-        self._router = Router(model, record, self._options, known=set())
+        self._transcriber = Transcriber(model, record, self._options, known=set())
         # The model's own candidates say nothing about the track, unless there is only one.
         languages, expected = self._options.languages, tuple(expected_languages(model))
         wanted = languages if len(languages) == 1 or languages != expected else ()
@@ -113,7 +113,7 @@ class Transcription:
                 for each in hypotheses:
                     self._has_text = True
                     self.token_count += each.token_count
-                    self._router.account(each)
+                    self._transcriber.account(each)
                     held += segments_of(each, window.channel, self._options.translate)
                 held.sort(key=lambda segment: segment.start)
                 while held and held[0].start <= self._complete_until():
@@ -133,7 +133,7 @@ class Transcription:
     async def _settle_opening(self) -> None:
         """Recognize the first windows again if those after them show their language is wrong."""
         if found := await self.language():
-            (known := self._router.known).add(found[0])
+            (known := self._transcriber.context.known).add(found[0])
             for at, (window, hypotheses) in enumerate([*self._recognized][:-1]):
                 if hypotheses and known.isdisjoint(each.language for each in hypotheses):
                     self._recognized[at] = window, await self._submit(window)
@@ -159,7 +159,8 @@ class Transcription:
         Keys, and then their requests, share two batches' worth. Results are taken in order, so the
         second batch's worth keeps the engine full while a slow window holds up the rest.
         """
-        scheduler, engine = self._router.reader.scheduler, self._router.reader.engine
+        model = self._transcriber.first_model
+        scheduler, engine = model.scheduler, model.engine
         if engine.device == "cpu" and not self._has_text:
             return 1  # a CPU batch is much slower than one window, and would delay the first text
         return max(2, int(2 * engine.batch_size * scheduler.share(engine, self._record)))
@@ -182,4 +183,4 @@ class Transcription:
 
     def _submit(self, window: Window) -> asyncio.Future[list[Hypothesis]]:
         earlier = self._pending[-1][1] if self._pending else None
-        return asyncio.create_task(self._router.recognize(window, earlier))
+        return asyncio.create_task(self._transcriber.recognize(window, earlier))

@@ -9,13 +9,20 @@ from typing import Any
 
 from speechgate.audio.audible import Audible
 from speechgate.audio.mel import HOP
-from speechgate.audio.windows import blank_window
+from speechgate.audio.windows import Window, blank_window
 from speechgate.core.engine import CPU_STEP, STEP_SECONDS, Step
 from speechgate.core.errors import NotFiniteError
-from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
+from speechgate.core.stt.recognizer import (
+    Clip,
+    Context,
+    Hypothesis,
+    Recognition,
+    RecognitionOptions,
+    Recognizer,
+)
 from speechgate.core.stt.spelling import with_keywords
 from speechgate.engines.runtime.devices import Device, largest_batch
-from speechgate.engines.stt.parakeet import search
+from speechgate.engines.stt.parakeet import fallback, search
 from speechgate.engines.stt.parakeet.config import SUBSAMPLING
 from speechgate.engines.stt.parakeet.ending import without_invented_ending
 from speechgate.engines.stt.parakeet.features import row_count
@@ -38,8 +45,8 @@ _MAX_ENCODER_SECONDS = 900
 _LENGTH_STEP = 4
 """Clips share an encoder pass if their lengths round up to the same multiple of these seconds."""
 _WORDS_STEP = replace(CPU_STEP, capacity=8)
-_ROUGH_TEMPO = 1.25
-"""A rough reading hears the speech this much faster, which saves a fifth of the encoder's work."""
+_FAST_TEMPO = 1.25
+"""A fast reading hears the speech this much faster, which saves a fifth of the encoder's work."""
 
 
 @dataclass(eq=False)
@@ -97,8 +104,14 @@ class Parakeet(Recognizer):
         self.batch_size = self._batch * self.lanes
         identify("", self.languages)
 
+    def recognize(self, window: Window, context: Context) -> Recognition[list[Hypothesis]]:
+        return fallback.recognize(window, context)
+
+    def preview(self, window: Window, context: Context) -> Recognition[list[Hypothesis]]:
+        return fallback.preview(window, context)
+
     def start(self, clip: Clip) -> ParakeetJob:
-        samples, hop = clip.window.samples, round(HOP * (_ROUGH_TEMPO if clip.options.rough else 1))
+        samples, hop = clip.window.samples, round(HOP * (_FAST_TEMPO if clip.options.fast else 1))
         frames = math.ceil(row_count(len(samples), hop) / SUBSAMPLING)
         return ParakeetJob(clip, Encoding(samples, hop), frames, self._network.start)
 
@@ -126,7 +139,7 @@ class Parakeet(Recognizer):
     def _hypotheses(self, job: ParakeetJob) -> list[Hypothesis]:
         words = timed_words(self._pieces, job.emitted, job.clip.window, job.encoding.hop / HOP)
         words = with_skipped_signs(without_invented_ending(words, job.clip.window), job.clip.window)
-        if job.clip.options.rough:  # its longer frames reach further into the pauses
+        if job.clip.options.fast:  # its longer frames reach further into the pauses
             audible = Audible(job.clip.window)
             spans = [audible.trim(word.start, word.end) for word in words]
             words = [replace(w, start=a, end=b) for w, (a, b) in zip(words, spans, strict=True)]

@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from speechgate.core.stt.spelling import UNKNOWN, spoken_forms, with_unknown_signs
+from speechgate.core.stt.spelling import spoken_forms
+from speechgate.engines.stt.parakeet.spelling import UNKNOWN, with_unknown_signs
 
 _BONUS_PER_LETTER = 2.0
 """In log-probability. More would find more names, and also write them where they were not said."""

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import regex
 
 from speechgate.audio.windows import Window, frames
-from speechgate.core.stt.spelling import UNKNOWN
 from speechgate.engines.stt.parakeet.config import FRAME_SECONDS
+from speechgate.engines.stt.parakeet.spelling import UNKNOWN
 from speechgate.engines.weights.checkpoint import read_json
 from speechgate.text.words import Token, Word
 

@@ -141,10 +141,8 @@ class ContinuousRuntime(Runtime):
             path = yield from search.sample(scores, *bounds, temperature)
         else:
             path = yield from search.beam_search(scores, *bounds, beams)
-        tokens, ran_on = (
-            vocabulary.text_tokens(path.tokens),
-            len(path.tokens) >= attempt.token_limit,
-        )
+        tokens = vocabulary.text_tokens(path.tokens)
+        ran_on = len(path.tokens) >= attempt.token_limit
         generated = Generated(tokens, languages, temperature, path.avg_logprob, no_speech, ran_on)
         if not (attempt.aligns and tokens):
             return generated

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speechgate.audio.windows import blank_window
+from speechgate.audio.windows import Window, blank_window
 from speechgate.core.engine import CPU_STEP, Step
 from speechgate.core.errors import StartupError
 from speechgate.core.stt.recognizer import (
     Clip,
     Confidence,
+    Context,
     Hypothesis,
+    Recognition,
     RecognitionOptions,
     Recognizer,
     compression_ratio,
 )
 from speechgate.core.stt.spelling import with_keywords
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.stt.whisper import languages
 from speechgate.engines.stt.whisper.alignment import timed_words
 from speechgate.engines.stt.whisper.continuous import ContinuousRuntime
 from speechgate.engines.stt.whisper.ct2.runtime import Ct2Runtime
@@ -132,6 +135,9 @@ class Whisper(Recognizer):
         self._runtime.warm_up(self._first_attempt(clip))
         self.batch_size = self._runtime.batch_size * self.lanes
 
+    def recognize(self, window: Window, context: Context) -> Recognition[list[Hypothesis]]:
+        return languages.recognize(self, window, context)
+
     def start(self, clip: Clip) -> WhisperJob:
         return WhisperJob(self._transcribe(clip))
 
@@ -180,9 +186,8 @@ class Whisper(Recognizer):
 
     def _judge(self, attempt: Attempt, generated: Generated) -> Hypothesis | Attempt | Split | None:
         if attempt.clip.options.language_only:
-            window, languages = attempt.clip.window, generated.languages
-            language = most_likely(languages)
-            return Hypothesis("", language, window.start, window.end, languages=languages)
+            window, found = attempt.clip.window, generated.languages
+            return Hypothesis("", most_likely(found), window.start, window.end, languages=found)
         verdict = judge(attempt, generated, self._vocabulary)
         return (
             self._to_hypothesis(attempt.clip, verdict)

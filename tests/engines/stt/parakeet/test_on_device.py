@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 30 * 16_000).astype(np.float32)
 CLIPS = [clip_of(NOISE[:count]) for count in (1, 200, 16_000, 41_000, 47_999, len(NOISE))]
-CLIPS += [clip_of(NOISE[:41_000], rough=True), clip_of(NOISE[:9000], keywords=("abc",))]
+CLIPS += [clip_of(NOISE[:41_000], fast=True), clip_of(NOISE[:9000], keywords=("abc",))]
 
 
 class Meta(Device):

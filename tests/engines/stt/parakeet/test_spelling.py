@@ -5,9 +5,14 @@ from dataclasses import replace
 import pytest
 
 from speechgate.audio.windows import blank_window
-from speechgate.core.stt.greek import with_final_sigmas
 from speechgate.core.stt.recognizer import Hypothesis
-from speechgate.core.stt.spelling import UNKNOWN, filled_in, with_keywords, without_unknowns
+from speechgate.core.stt.spelling import with_keywords
+from speechgate.engines.stt.parakeet.spelling import (
+    UNKNOWN,
+    filled_in,
+    with_final_sigmas,
+    without_unknowns,
+)
 from speechgate.engines.stt.parakeet.vocabulary import Emitted, timed_words, with_skipped_signs
 from speechgate.text.words import Word, join
 

@@ -15,8 +15,10 @@ from speechgate.core.models import LoadedModel, ModelTask
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.scheduler import Scheduler
 from speechgate.core.stt.recognizer import Hypothesis, RecognitionOptions, Recognizer
-from speechgate.core.stt.routing import Router
 from speechgate.core.stt.segments import validated_options
+from speechgate.core.stt.transcriber import Transcriber
+from speechgate.engines.stt.parakeet import engine as real_parakeet
+from speechgate.engines.stt.whisper import engine as real_whisper
 from speechgate.text.words import Token, Word
 
 ALL = ("en", "de", "sv", "es", "no", "ca", "zh", "cy")
@@ -66,6 +68,7 @@ class Scripted(Recognizer):
 class Parakeet(Scripted):
     languages = tuple(TEXTS)
     translates = takes_prompt = detects_language = False
+    recognize = real_parakeet.Parakeet.recognize
 
     def read(self, clip, script):
         words = []
@@ -78,6 +81,7 @@ class Parakeet(Scripted):
 
 class Whisper(Scripted):
     languages, translates = ALL, True
+    recognize = real_whisper.Whisper.recognize
 
     def read(self, clip, script):
         if not any(each.sound for each in script):
@@ -111,12 +115,12 @@ class Rig:
     async def run(self, **options):
         """Each hypothesis as MODEL:LANGUAGE. All windows are in flight at once, as a file's are."""
         options = validated_options(self.model, RecognitionOptions(**options))
-        router, tasks = Router(self.model, self.record, options, set()), [None]
+        transcriber, tasks = Transcriber(self.model, self.record, options, set()), [None]
         for window in self.windows:
-            tasks.append(asyncio.create_task(router.recognize(window, tasks[-1])))
+            tasks.append(asyncio.create_task(transcriber.recognize(window, tasks[-1])))
         found = [each for result in await asyncio.gather(*tasks[1:]) for each in result]
         for each in found:
-            router.account(each)
+            transcriber.account(each)
         return " ".join(f"{each.model}:{each.language}" for each in found)
 
 

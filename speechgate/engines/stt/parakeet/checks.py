@@ -1,0 +1,104 @@
+"""Judges Parakeet's words. It cannot tell when it hears music, or a language that it lacks.
+
+It then writes nothing, or nonsense with a low confidence, or the nearest language that it has:
+Swedish for Norwegian, or Spanish for Catalan.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from speechgate.audio.windows import Window, frames
+from speechgate.core.stt.languages import SHORT_SECONDS
+from speechgate.core.stt.recognizer import Hypothesis
+from speechgate.text.words import Word
+
+CONFIDENT_LOGPROB = -0.15
+"""Parakeet's mean is seldom lower on clear speech in its languages, and under -0.3 in others."""
+_CERTAIN_LOGPROB = -0.01
+_MAX_GAP_SECONDS = 1.5
+"""More speech than this in a row, with no word written for it, has been skipped."""
+_WORD_MARGIN = 0.25
+_CONTRADICTION_ODDS = 5
+"""A text contradicts a language if another is this many times as likely."""
+_MIN_DOUBT = 0.1
+"""What is left of a language's probability if a confident text does not read as that language."""
+
+
+def excerpt(whole: Hypothesis, part: Window) -> Hypothesis | None:
+    """The words that start in a part of the window, if there are any."""
+    is_last = part.end > whole.end - 1e-8
+    words = [w for w in whole.words if part.start <= w.start and (is_last or w.start < part.end)]
+    if len(words) == len(whole.words):
+        return replace(whole, start=part.start, end=part.end)
+    return Hypothesis.from_words(words, part, whole.languages, whole.model) if words else None
+
+
+def mean_logprob(words: Sequence[Word]) -> float:
+    """The mean over the tokens with a sound. Punctuation is doubtful even in clear speech."""
+    voiced = [each.logprob for word in words for each in word.tokens if _has_sound(each.text)]
+    return sum(voiced) / max(1, len(voiced))
+
+
+class Stretch:
+    """The speech between two pauses, and what Parakeet wrote for it."""
+
+    def __init__(self, window: Window, whole: Hypothesis) -> None:
+        self.window, written = window, excerpt(whole, window)
+        self.languages = written.languages if written else {}
+        """Each language's probability, by the text."""
+        self._logprob = mean_logprob(written.words if written else ())
+        self._failed = not written or written.confidence.repeats or _has_gap(written, window)
+        self._is_confident = not self._failed and self._logprob >= CONFIDENT_LOGPROB
+
+    def evident_languages(
+        self, candidates: Collection[str], heard: Collection[str]
+    ) -> dict[str, float]:
+        """The candidates that the text shows so well that the fallback need not listen.
+
+        No other language is close to English, so its text needs only to be confident. So does a
+        short stretch that fits a language already heard. Any other text has to be nearly certain.
+        """
+        if not self._is_confident:
+            return {}
+        trusted, language = {"en", *heard}, max(self.languages, key=self.languages.__getitem__)
+        if self.window.seconds >= SHORT_SECONDS and language != "en":
+            # Serbian and Bosnian are so close to Croatian that a certain reading may be of them.
+            if self._logprob < _CERTAIN_LOGPROB or (language == "hr" and "hr" not in heard):
+                return {}
+            trusted.add(language)
+        fitting = (c for c in sorted(trusted) if c in candidates and not self._contradicts(c))
+        return {code: self.languages[code] for code in fitting}
+
+    def combined(self, by_sound: Mapping[str, float]) -> dict[str, float]:
+        """Each language's probability from its sound and, if that is confident, from the text."""
+        doubt = 1 if self._failed else min(max(self._logprob / CONFIDENT_LOGPROB, _MIN_DOUBT), 1)
+        weighted = {
+            code: probability * (doubt + (1 - doubt) * self.languages.get(code, 0))
+            for code, probability in by_sound.items()
+        }
+        total = sum(weighted.values())
+        return {code: each / total for code, each in weighted.items()}
+
+    def needs_fallback(self, language: str) -> bool:
+        """Whether the words cannot stand for speech in `language`."""
+        may_be_invented = self.window.may_be_music and not self._is_confident
+        return self._failed or may_be_invented or self._contradicts(language)
+
+    def _contradicts(self, language: str) -> bool:
+        return max(self.languages.values()) > _CONTRADICTION_ODDS * self.languages.get(language, 0)
+
+
+@cache
+def _has_sound(token: bytes) -> bool:
+    return any(map(str.isalnum, token.decode()))
+
+
+def _has_gap(hypothesis: Hypothesis, window: Window) -> bool:
+    starts = [window.start, *(word.end + _WORD_MARGIN for word in hypothesis.words)]
+    ends = [*(word.start - _WORD_MARGIN for word in hypothesis.words), window.end]
+    return any(
+        (window.between(start, end).speech >= 0.5).sum() > frames(_MAX_GAP_SECONDS)
+        for start, end in zip(starts, ends, strict=True)
+        if end - start > _MAX_GAP_SECONDS
+    )

@@ -14,7 +14,7 @@ from speechgate.core.requests.record import Record
 from speechgate.core.scheduling.scheduler import Scheduler
 from speechgate.core.stt.recognizer import Clip, Hypothesis, RecognitionOptions, Recognizer
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.stt.whisper.engine import Whisper, WhisperOptions
+from speechgate.engines.stt.whisper.engine import Whisper
 from speechgate.engines.stt.whisper.files import prepare
 from speechgate.engines.stt.whisper.guard import Split
 from speechgate.engines.stt.whisper.runtime import Attempt, Generated
@@ -48,8 +48,7 @@ class _ForcedWhisper(_UnsplicedWhisper):
 
 def load_whisper(folder: Path, device: Device, precision: str | None, forced: bool) -> Whisper:
     files = prepare(str(folder), device, precision, "torch")
-    options = WhisperOptions(short_windows=False)
-    return (_ForcedWhisper if forced else _UnsplicedWhisper)(files, device, options)
+    return (_ForcedWhisper if forced else _UnsplicedWhisper)(files, device, short_windows=False)
 
 
 class Serving:

@@ -4,7 +4,7 @@ from benchmarks.harness.audio import silence
 from speechgate.audio.windows import Window
 from speechgate.core.stt.recognizer import Clip, RecognitionOptions
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.stt.whisper.engine import Whisper, WhisperOptions
+from speechgate.engines.stt.whisper.engine import Whisper
 from speechgate.engines.stt.whisper.files import prepare
 
 UNCUT = 0.45
@@ -31,7 +31,7 @@ def error_of(reply, status):
 
 def load_whisper(model, runtime="auto", **options):
     device = Device(1)
-    return Whisper(prepare(str(model), device, None, runtime), device, WhisperOptions(**options))
+    return Whisper(prepare(str(model), device, None, runtime), device, **options)
 
 
 def recognize(engine, *clips):

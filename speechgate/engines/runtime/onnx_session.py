@@ -15,7 +15,6 @@ takes a slower kernel, whose sums cannot saturate whatever the weights are.
 """
 
 _CUDA = "CUDAExecutionProvider"
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _FIX = "run `make install`, which sets up onnxruntime-gpu, or see docs/gpu.md"
 _CONVOLUTION = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -40,16 +39,8 @@ def session_options(threads: int) -> Any:
     return options
 
 
-def cpu_session(
-    model: Path | bytes,
-    threads: int,
-    folder: Path | None = None,
-    arena: bool = False,
-    precision: str = "",
-) -> Any:
-    """`folder` holds the weights of a model that is given as bytes.
-
-    An `arena` reuses buffers within a run, which saves paging in very large tensors again and
+def cpu_session(model: Path | bytes, threads: int, arena: bool = False, precision: str = "") -> Any:
+    """An `arena` reuses buffers within a run, which saves paging in very large tensors again and
     again. Run such a session with `freeing_arena`.
     """
     import onnxruntime
@@ -58,8 +49,6 @@ def cpu_session(
     options.enable_cpu_mem_arena = arena
     if precision == EXACT_INT8:
         options.add_session_config_entry("session.x64quantprecision", "1")
-    if folder:
-        options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder))
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 

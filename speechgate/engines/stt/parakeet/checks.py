@@ -18,10 +18,9 @@ CONFIDENT_LOGPROB = -0.15
 _CERTAIN_LOGPROB = -0.01
 _MAX_GAP_SECONDS = 1.5
 """More speech than this in a row, with no word written for it, has been skipped."""
-_WORD_MARGIN = 0.25
 _CONTRADICTION_ODDS = 5
 """A text contradicts a language if another is this many times as likely."""
-_MIN_DOUBT = 0.1
+_DOUBT = 0.1
 """What is left of a language's probability if a confident text does not read as that language."""
 
 
@@ -56,15 +55,19 @@ class Stretch:
     ) -> dict[str, float]:
         """The candidates that the text shows so well that the fallback need not listen.
 
-        No other language is close to English, so its text needs only to be confident. So does a
-        short stretch that fits a language already heard. Any other text has to be nearly certain.
+        No other language is close to English or Greek, so their texts need only to be confident. So
+        does a short stretch that fits a language already heard. Any other has to be nearly certain.
         """
         if not self._is_confident:
             return {}
-        trusted, language = {"en", *heard}, max(self.languages, key=self.languages.__getitem__)
-        if self.window.seconds >= SHORT_SECONDS and language != "en":
-            # Serbian and Bosnian are so close to Croatian that a certain reading may be of them.
-            if self._logprob < _CERTAIN_LOGPROB or (language == "hr" and "hr" not in heard):
+        trusted, language = (
+            {"en", *heard},
+            max(self.languages, key=self.languages.__getitem__),
+        )
+        if language == "el":
+            trusted.add(language)
+        elif self.window.seconds >= SHORT_SECONDS and language != "en":
+            if self._logprob < _CERTAIN_LOGPROB:
                 return {}
             trusted.add(language)
         fitting = (c for c in sorted(trusted) if c in candidates and not self._contradicts(c))
@@ -72,7 +75,7 @@ class Stretch:
 
     def combined(self, by_sound: Mapping[str, float]) -> dict[str, float]:
         """Each language's probability from its sound and, if that is confident, from the text."""
-        doubt = 1 if self._failed else min(max(self._logprob / CONFIDENT_LOGPROB, _MIN_DOUBT), 1)
+        doubt = _DOUBT if self._is_confident else 1
         weighted = {
             code: probability * (doubt + (1 - doubt) * self.languages.get(code, 0))
             for code, probability in by_sound.items()
@@ -82,8 +85,7 @@ class Stretch:
 
     def needs_fallback(self, language: str) -> bool:
         """Whether the words cannot stand for speech in `language`."""
-        may_be_invented = self.window.may_be_music and not self._is_confident
-        return self._failed or may_be_invented or self._contradicts(language)
+        return self._failed or self._contradicts(language)
 
     def _contradicts(self, language: str) -> bool:
         return max(self.languages.values()) > _CONTRADICTION_ODDS * self.languages.get(language, 0)
@@ -95,8 +97,8 @@ def _has_sound(token: bytes) -> bool:
 
 
 def _has_gap(hypothesis: Hypothesis, window: Window) -> bool:
-    starts = [window.start, *(word.end + _WORD_MARGIN for word in hypothesis.words)]
-    ends = [*(word.start - _WORD_MARGIN for word in hypothesis.words), window.end]
+    starts = [window.start, *(word.end for word in hypothesis.words)]
+    ends = [*(word.start for word in hypothesis.words), window.end]
     return any(
         (window.between(start, end).speech >= 0.5).sum() > frames(_MAX_GAP_SECONDS)
         for start, end in zip(starts, ends, strict=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 from speechgate.audio.windows import Window, blank_window
 from speechgate.core.engine import CPU_STEP, Step
-from speechgate.core.errors import StartupError
 from speechgate.core.stt.recognizer import (
     Clip,
     Confidence,
@@ -53,16 +52,6 @@ so running on one core takes a second copy.
 """
 
 
-@dataclass(frozen=True)
-class WhisperOptions:
-    short_windows: bool | None = None
-    """Pad clips to less than 30 s. None: only on a CPU, if `WhisperFiles.measured`."""
-    beam_size: int | None = None
-    """None: greedy decoding for English, and beam search for other languages."""
-    batch_size: int | None = None
-    languages: Sequence[str] = ()
-
-
 _Attempts = Generator[Attempt, Generated, list[Hypothesis]]
 
 
@@ -79,28 +68,34 @@ class Whisper(Recognizer):
     longest_window = 28.0
     """The model takes 30 s, and needs some silence after the last word."""
 
-    def __init__(self, files: WhisperFiles, device: Device, options: WhisperOptions) -> None:
+    def __init__(
+        self,
+        files: WhisperFiles,
+        device: Device,
+        batch_size: int | None = None,
+        expected: Sequence[str] = (),
+        short_windows: bool | None = None,
+        beam_size: int | None = None,
+    ) -> None:
+        """`short_windows` pads clips to less than 30 s."""
         self._vocabulary = vocabulary = Vocabulary(files.folder)
         self.languages = (
             ["en"] if files.english_only else sorted(vocabulary.language_tokens) or ["en"]
         )
         self.translates = files.translates and len(self.languages) > 1
-        expected = [language_code(each) or each for each in options.languages]
-        if unknown := [each for each in expected if each not in self.languages]:
-            raise StartupError(f"it does not know the language {unknown[0]!r}")
-        self.expected_languages = expected or self.languages
-        self._default_script = next(filter(None, map(script_for, options.languages)), None)
+        self.expected_languages = [language_code(each) or each for each in expected]
+        self._default_script = next(filter(None, map(script_for, expected)), None)
 
-        self._beam_size, self._on_gpu = options.beam_size, device.gpu is not None
+        self._beam_size, self._on_gpu = beam_size, device.gpu is not None
         by_default = files.measured and not device.gpu
-        self._short_windows = by_default if options.short_windows is None else options.short_windows
+        self._short_windows = by_default if short_windows is None else short_windows
         # On a CPU, padding each stretch to 30 s to detect its language would take too long.
         self._short_detection = not device.gpu and files.runtime != "torch"
         self.lanes = 1 if files.runtime == "torch" else device.lanes
-        self._runtime = runtime = self._open(files, device, options.batch_size)
+        self._runtime = runtime = self._open(files, device, batch_size)
         self._one_core = runtime
         if files.onnx and device.threads > 1 and _size(files.onnx) <= _MAX_COPIED_BYTES:
-            self._one_core = self._open(files, Device(1), options.batch_size)
+            self._one_core = self._open(files, Device(1), batch_size)
             self.runs_per_core = True
         self.framework, self.precision = files.runtime, files.precision
         self.device, self.threads = device.name, device.threads

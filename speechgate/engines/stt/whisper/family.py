@@ -10,7 +10,7 @@ from speechgate.engines.family import Load
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.settings import SttSettings
 from speechgate.engines.stt.whisper import files
-from speechgate.engines.stt.whisper.engine import Whisper, WhisperOptions
+from speechgate.engines.stt.whisper.engine import Whisper
 
 
 class WhisperSettings(SttSettings):
@@ -35,7 +35,5 @@ class WhisperSettings(SttSettings):
     def prepare(self, device: Device) -> Load:
         runtime, device = self.runtime_on(device)
         prepared = files.prepare(self.model, device, self.precision, runtime)
-        options = WhisperOptions(
-            self.short_windows, self.beam_size, self.batch_size, self.languages
-        )
-        return partial(Whisper, prepared, device, options)
+        options = self.batch_size, self.languages, self.short_windows, self.beam_size
+        return partial(Whisper, prepared, device, *options)

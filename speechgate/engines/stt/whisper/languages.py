@@ -4,13 +4,14 @@ from speechgate.audio.windows import Window
 from speechgate.core.stt import languages
 from speechgate.core.stt.recognizer import Context, Hypothesis, Recognition, Recognizer
 
-_CERTAIN_PROBABILITY = 0.995
+_CONFIDENT_LOGPROB = -0.4
+_CLEAR_PROBABILITY, _CERTAIN_PROBABILITY = 0.95, 0.998
 
 
 def recognize(
     engine: Recognizer, window: Window, context: Context
 ) -> Recognition[list[Hypothesis]]:
-    """Decoding detects the window's language. Only if that is in doubt is each stretch's found."""
+    """Decoding detects the window's language. Only in doubt does each stretch get its own pass."""
     hypotheses = yield context.job(engine, window)
     if len(context.options.languages) == 1 or context.options.fast:
         return hypotheses
@@ -19,7 +20,7 @@ def recognize(
         part = window.between(each.start, each.end)
         whole = yield from languages.choose_language(part, each.languages, context)
         spans = [whole]
-        if each.languages[whole.language] < _CERTAIN_PROBABILITY and len(part.stretches()) > 1:
+        if _may_be_mixed(each, whole.language) and len(part.stretches()) > 1:
             spans = yield from languages.split_by_language(
                 part, lambda one, _: languages.detect_language(engine, one, context), context, whole
             )
@@ -29,3 +30,12 @@ def recognize(
                 found = yield context.job(engine, span.window, languages=(span.language,))
             results += languages.accept(span, found, context)
     return results
+
+
+def _may_be_mixed(found: Hypothesis, language: str) -> bool:
+    """A second language lowers the text's log-probability, even where the first seems clear. The
+    language's probability alone would not do: a small model seldom finds even English certain.
+    """
+    is_confident = found.confidence.avg_logprob >= _CONFIDENT_LOGPROB
+    needed = _CLEAR_PROBABILITY if is_confident else _CERTAIN_PROBABILITY
+    return found.languages[language] < needed

@@ -10,7 +10,7 @@ from benchmarks.harness.server import run, serve
 from speechgate.audio.mel import padded_log_mel
 from speechgate.engines.runtime import cuda
 from speechgate.engines.runtime.devices import GIB, Device
-from speechgate.engines.stt.whisper.engine import Whisper, WhisperOptions
+from speechgate.engines.stt.whisper.engine import Whisper
 from speechgate.engines.stt.whisper.files import prepare
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
 from tests.support.cuda_graphs import RecordedGraphs
@@ -99,7 +99,7 @@ def test_its_spectrogram_is_that_of_the_other_runtimes(engine, spoken):
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 def test_sixteen_bits_hear_the_same_words(engine, spoken, precision):
     files, clip = prepare(TINY, Device(2), precision, "torch"), clip_of(samples_of(spoken))
-    half = Whisper(files, Device(2), WhisperOptions(short_windows=True))
+    half = Whisper(files, Device(2), short_windows=True)
     assert wer(recognize(engine, clip)[0].text, recognize(half, clip)[0].text) < 0.15
 
 
@@ -110,7 +110,7 @@ def test_the_padded_passes_that_a_gpu_replays_give_the_same_results(spoken, monk
     monkeypatch.setattr("speechgate.engines.stt.whisper.torch.network.CudaGraphs", RecordedGraphs)
     monkeypatch.setattr(cuda, "free_bytes", lambda index: 0.4 * GIB)
     card, eager = Pretend(2, cuda.Gpu("Fake 100", GIB, [])), load_whisper(TINY, "torch")
-    engine = Whisper(prepare(TINY, card, "float32", "torch"), card, WhisperOptions())
+    engine = Whisper(prepare(TINY, card, "float32", "torch"), card)
     clips = varied_clips(engine, samples_of(spoken))[: engine.slots]
     assert 3 < engine.slots < 8
     for _ in range(2):  # the second time, every slot holds what another row left there

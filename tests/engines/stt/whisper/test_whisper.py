@@ -18,6 +18,7 @@ from speechgate.core.models import ModelTask
 from speechgate.core.requests.record import Record
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.engines.stt.whisper import search
+from speechgate.engines.stt.whisper.family import WhisperSettings
 from speechgate.engines.stt.whisper.guard import find_skip, judge
 from speechgate.engines.stt.whisper.runtime import Attempt, Generated
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary, read_tokenizer
@@ -244,7 +245,7 @@ async def test_a_model_says_what_it_cannot_do(tmp_path, whisper_tiny, name, aske
 
 
 async def test_the_operator_can_restrict_the_languages(spoken):
-    [segment] = await transcribe(load_whisper(BASE, languages=["de", "fr"]), samples_of(spoken))
+    [segment] = await transcribe(load_whisper(BASE, expected=["de", "fr"]), samples_of(spoken))
     assert segment.hypothesis.languages.keys() == {"de", "fr"}
     with pytest.raises(StartupError, match="'xx'"):
-        load_whisper(BASE, languages=["xx"])
+        WhisperSettings(model=BASE).check_loaded(load_whisper(BASE, expected=["xx"]), None)

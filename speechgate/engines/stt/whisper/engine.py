@@ -196,7 +196,8 @@ class Whisper(Recognizer):
         text_language = "en" if clip.options.translate else language
         aligned = generated.align() if generated.align else None
         if aligned and may_skip(clip):
-            skip = find_skip(window, [edge * STEP for edge in aligned.edges])
+            texts = [self._vocabulary.text([token]) for token in generated.tokens]
+            skip = find_skip(window, [edge * STEP for edge in aligned.edges], texts)
             if skip is not None:
                 return Split(skip)
         if generated.prompted:

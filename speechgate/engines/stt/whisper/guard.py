@@ -74,15 +74,17 @@ def may_skip(clip: Clip) -> bool:
     return clip.window.seconds > _MIN_SPLIT_SECONDS and not clip.options.translate
 
 
-def find_skip(window: Window, edges: Sequence[float]) -> float | None:
+def find_skip(window: Window, edges: Sequence[float], texts: Sequence[str]) -> float | None:
     """The start time of speech that Whisper skipped, as it may at a change of speaker, or None.
 
-    `edges` are the times between tokens. Alignment assigns all of the skipped speech to one token,
-    which then lasts too long.
+    `edges` are the times between the tokens, whose `texts` are given. Alignment assigns all of the
+    skipped speech to one token, which then lasts too long.
     """
     frame_ends = np.arange(1, len(window.speech) + 1) * FRAME / SPEECH_RATE
     speech_seconds = np.cumsum(window.speech >= 0.5) * FRAME / SPEECH_RATE
     spans = np.diff(np.interp([*edges, window.seconds], frame_ends, speech_seconds))
+    # A token such as "215" is several words, and a needless split could cut through them.
+    spans[[at for at, text in enumerate(texts) if text.strip().isdigit()]] /= 2
     return edges[int(spans.argmax())] if spans.max() > _MAX_TOKEN_SECONDS else None
 
 

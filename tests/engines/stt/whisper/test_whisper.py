@@ -182,9 +182,15 @@ def test_text_is_dropped_only_when_the_detector_and_whisper_both_doubt_it():
 def test_speech_that_no_token_covers_is_found_and_silence_is_not():
     edges = np.arange(0, 6.1, 0.5).tolist()
     window = clip_of(silence(12)).window
-    assert find_skip(window, edges) == 6
+    assert find_skip(window, edges, [" word"] * 12) == 6
     window.speech[200:] = 0
-    assert find_skip(window, edges) is None
+    assert find_skip(window, edges, [" word"] * 12) is None
+
+
+def test_a_number_may_take_longer_to_say_than_a_word():
+    window, edges = clip_of(silence(3)).window, [0, 1, 2.5, 3]
+    assert find_skip(window, edges, [" It", " is", " here"]) == 1
+    assert find_skip(window, edges, [" It's", " 215", " now"]) is None
 
 
 @pytest.fixture(params=["recorded", "synthesized"])

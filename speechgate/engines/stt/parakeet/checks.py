@@ -4,7 +4,7 @@ It then writes nothing, or nonsense with a low confidence, or the nearest langua
 Swedish for Norwegian, or Spanish for Catalan.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -13,15 +13,16 @@ from speechgate.core.stt.languages import SHORT_SECONDS
 from speechgate.core.stt.recognizer import Hypothesis
 from speechgate.text.words import Word
 
-CONFIDENT_LOGPROB = -0.15
+_CONFIDENT_LOGPROB = -0.15
 """Parakeet's mean is seldom lower on clear speech in its languages, and under -0.3 in others."""
-_CERTAIN_LOGPROB = -0.01
+_CERTAIN_LOGPROB, _PREVIEW_LOGPROB = -0.01, -0.3
+_FEW_WORDS = 2
 _MAX_GAP_SECONDS = 1.5
 """More speech than this in a row, with no word written for it, has been skipped."""
 _CONTRADICTION_ODDS = 5
 """A text contradicts a language if another is this many times as likely."""
-_DOUBT = 0.1
-"""What is left of a language's probability if a confident text does not read as that language."""
+_LACKING_WEIGHT = 0.1
+"""A confident text counts this much for a language that Parakeet cannot write."""
 
 
 def excerpt(whole: Hypothesis, part: Window) -> Hypothesis | None:
@@ -33,22 +34,40 @@ def excerpt(whole: Hypothesis, part: Window) -> Hypothesis | None:
     return Hypothesis.from_words(words, part, whole.languages, whole.model) if words else None
 
 
-def mean_logprob(words: Sequence[Word]) -> float:
-    """The mean over the tokens with a sound. Punctuation is doubtful even in clear speech."""
-    voiced = [each.logprob for word in words for each in word.tokens if _has_sound(each.text)]
-    return sum(voiced) / max(1, len(voiced))
+def is_guess(written: Hypothesis) -> bool:
+    """Whether the text is a doubtful word or two."""
+    return len(written.words) <= _FEW_WORDS and _mean_logprob(written.words) < _CONFIDENT_LOGPROB
+
+
+def is_worth_showing(preview: Hypothesis) -> bool:
+    """Whether it is confident up to its last word, which the end of the audio may have cut."""
+    return _mean_logprob(preview.words[:-1]) >= _PREVIEW_LOGPROB and not preview.confidence.repeats
+
+
+class Reading:
+    """What Parakeet wrote for a window."""
+
+    def __init__(self, window: Window, written: Hypothesis) -> None:
+        self._window, self.written, self._parts = window, written, window.stretches()
+        self.stretches = {part.start: Stretch(part, written) for part in self._parts}
+
+    def verdicts(self, language: str) -> Iterator[tuple[Window, bool]]:
+        """The window in parts, and whether each one's words are wrong for speech in `language`."""
+        stretches = self.stretches
+        return self._window.joined(self._parts, lambda p: stretches[p.start].is_wrong(language))
 
 
 class Stretch:
     """The speech between two pauses, and what Parakeet wrote for it."""
 
     def __init__(self, window: Window, whole: Hypothesis) -> None:
-        self.window, written = window, excerpt(whole, window)
+        self._seconds, written = window.seconds, excerpt(whole, window)
         self.languages = written.languages if written else {}
         """Each language's probability, by the text."""
-        self._logprob = mean_logprob(written.words if written else ())
+        self._words = written.words if written else ()
+        self._logprob = _mean_logprob(self._words)
         self._failed = not written or written.confidence.repeats or _has_gap(written, window)
-        self._is_confident = not self._failed and self._logprob >= CONFIDENT_LOGPROB
+        self._is_confident = not self._failed and self._logprob >= _CONFIDENT_LOGPROB
 
     def evident_languages(
         self, candidates: Collection[str], heard: Collection[str]
@@ -60,35 +79,36 @@ class Stretch:
         """
         if not self._is_confident:
             return {}
-        trusted, language = (
-            {"en", *heard},
-            max(self.languages, key=self.languages.__getitem__),
-        )
+        trusted = {"en", *heard}
+        language = max(self.languages, key=self.languages.__getitem__)
         if language == "el":
             trusted.add(language)
-        elif self.window.seconds >= SHORT_SECONDS and language != "en":
+        elif self._seconds >= SHORT_SECONDS and language != "en":
             if self._logprob < _CERTAIN_LOGPROB:
                 return {}
             trusted.add(language)
         fitting = (c for c in sorted(trusted) if c in candidates and not self._contradicts(c))
         return {code: self.languages[code] for code in fitting}
 
-    def combined(self, by_sound: Mapping[str, float]) -> dict[str, float]:
-        """Each language's probability from its sound and, if that is confident, from the text."""
-        doubt = _DOUBT if self._is_confident else 1
-        weighted = {
-            code: probability * (doubt + (1 - doubt) * self.languages.get(code, 0))
-            for code, probability in by_sound.items()
-        }
+    def combined(self, by_sound: Mapping[str, float]) -> Mapping[str, float]:
+        """Each language's probability from its sound, and from a confident text of some length."""
+        if not self._is_confident or len(self._words) <= _FEW_WORDS:
+            return by_sound
+        weighted = {c: p * self.languages.get(c, _LACKING_WEIGHT) for c, p in by_sound.items()}
         total = sum(weighted.values())
         return {code: each / total for code, each in weighted.items()}
 
-    def needs_fallback(self, language: str) -> bool:
-        """Whether the words cannot stand for speech in `language`."""
+    def is_wrong(self, language: str) -> bool:
         return self._failed or self._contradicts(language)
 
     def _contradicts(self, language: str) -> bool:
         return max(self.languages.values()) > _CONTRADICTION_ODDS * self.languages.get(language, 0)
+
+
+def _mean_logprob(words: Sequence[Word]) -> float:
+    """The mean over the tokens with a sound. Punctuation is doubtful even in clear speech."""
+    voiced = [each.logprob for word in words for each in word.tokens if _has_sound(each.text)]
+    return sum(voiced) / max(1, len(voiced))
 
 
 @cache

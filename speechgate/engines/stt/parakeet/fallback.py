@@ -14,21 +14,10 @@ from itertools import groupby
 from speechgate.audio.windows import Window
 from speechgate.core.stt import languages
 from speechgate.core.stt.recognizer import Context, Hypothesis, Recognition
-from speechgate.engines.stt.parakeet import spelling
-from speechgate.engines.stt.parakeet.checks import (
-    CONFIDENT_LOGPROB,
-    Stretch,
-    excerpt,
-    mean_logprob,
-)
+from speechgate.engines.stt.parakeet import checks, spelling
 from speechgate.text.words import join
 
-_PREVIEW_LOGPROB = -0.3
-_FEW_WORDS = 2
-
 _Hypotheses = Recognition[list[Hypothesis]]
-_Stretches = dict[float, Stretch]
-"""By their start times."""
 
 
 def recognize(window: Window, context: Context) -> _Hypotheses:
@@ -52,9 +41,7 @@ def preview(window: Window, context: Context) -> _Hypotheses:
         return (yield from recognize(window, context))
     # Where the audio stops in mid-speech, Parakeet invents an ending or writes nothing at all.
     found = yield context.job(context.engine, window.with_quiet_end())
-    # The end of the audio may have cut the last word.
-    kept = (each for each in found if mean_logprob(each.words[:-1]) >= _PREVIEW_LOGPROB)
-    return _without_unknowns((each for each in kept if not each.confidence.repeats), context)
+    return _without_unknowns(filter(checks.is_worth_showing, found), context)
 
 
 def _fallback_first(window: Window, context: Context) -> _Hypotheses:
@@ -70,34 +57,24 @@ def _fallback_first(window: Window, context: Context) -> _Hypotheses:
 
 def _parakeet_first(window: Window, context: Context) -> _Hypotheses:
     first = yield context.job(context.engine, window)
-    if context.fallback and (not first or (_is_guess(first[0]) and not context.known)):
-        return (yield from context.fallback.recognize(window, context))
-    results = []
-    for written in first:
-        stretches = _stretches(window, written)
-        evidence = partial(_language_evidence, stretches, context)
-        spans = yield from languages.split_by_language(window, evidence, context)
-        for span in spans:
-            if len(spans) == 1 and span.language in context.engine.languages:
-                found = yield from _checked(window, written, stretches, span.language, context)
-            else:  # both models let one language bleed into the next
-                found = yield from _in_language(span.window, span.language, context)
-            results += languages.accept(span, found, context)
+    if not first or (context.fallback and checks.is_guess(first[0]) and not context.known):
+        return (yield from context.fallback.recognize(window, context)) if context.fallback else []
+    reading, results = checks.Reading(window, first[0]), []
+    evidence = partial(_language_evidence, reading, context)
+    spans = yield from languages.split_by_language(window, evidence, context)
+    for span in spans:
+        if len(spans) == 1 and span.language in context.engine.languages:
+            found = yield from _checked(reading, span.language, context)
+        else:  # both models let one language bleed into the next
+            found = yield from _in_language(span.window, span.language, context)
+        results += languages.accept(span, found, context)
     return results
 
 
-def _is_guess(written: Hypothesis) -> bool:
-    return len(written.words) <= _FEW_WORDS and mean_logprob(written.words) < CONFIDENT_LOGPROB
-
-
-def _stretches(window: Window, written: Hypothesis) -> _Stretches:
-    return {each.start: Stretch(each, written) for each in window.stretches()}
-
-
 def _language_evidence(
-    stretches: _Stretches, context: Context, part: Window, nearby: Collection[str]
+    reading: checks.Reading, context: Context, part: Window, nearby: Collection[str]
 ) -> Recognition[languages.Probabilities]:
-    stretch, candidates = stretches[part.start], context.options.languages
+    stretch, candidates = reading.stretches[part.start], context.options.languages
     if by_text := stretch.evident_languages(candidates, context.known.union(nearby)):
         return by_text
     if not context.fallback:
@@ -106,10 +83,9 @@ def _language_evidence(
 
 
 def _in_language(window: Window, language: str, context: Context) -> _Hypotheses:
-    if language in context.engine.languages:
-        for written in (yield context.job(context.engine, window)):
-            stretches = _stretches(window, written)
-            return (yield from _checked(window, written, stretches, language, context))
+    parakeet = context.engine
+    if language in parakeet.languages and (first := (yield context.job(parakeet, window))):
+        return (yield from _checked(checks.Reading(window, first[0]), language, context))
     return (yield from _by_fallback(window, language, context))
 
 
@@ -119,24 +95,19 @@ def _by_fallback(window: Window, language: str, context: Context) -> _Hypotheses
     return (yield context.job(context.fallback, window, languages=(language,)))
 
 
-def _checked(
-    window: Window, written: Hypothesis, stretches: _Stretches, language: str, context: Context
-) -> _Hypotheses:
+def _checked(reading: checks.Reading, language: str, context: Context) -> _Hypotheses:
     """Parakeet's words, with the fallback's for the stretches that it got wrong."""
-    results, parts = [], [each.window for each in stretches.values()]
-    for part, is_wrong in window.joined(
-        parts, lambda p: stretches[p.start].needs_fallback(language)
-    ):
+    results = []
+    for part, is_wrong in reading.verdicts(language):
         # A moment of music can get a confident "Yeah", so the fallback has to hear speech too.
         if context.fallback and (is_wrong or (part.is_brief and part.may_be_music)):
             found = yield from _by_fallback(part, language, context)
             if is_wrong or not found:
                 results += found
                 continue
-        if own := excerpt(written, part):
-            results.append(
-                (yield from _spelled_out(part, replace(own, language=language), context))
-            )
+        if own := checks.excerpt(reading.written, part):
+            own = yield from _spelled_out(part, replace(own, language=language), context)
+            results.append(own)
     return results
 
 

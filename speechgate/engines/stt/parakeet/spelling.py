@@ -21,8 +21,8 @@ def with_unknown_signs(keyword: str) -> str:
 def filled_in(words: Sequence[Word], other: str) -> list[Word]:
     """Respell each word that has an `UNKNOWN` as another model did, if their letters agree."""
     theirs, filled = other.split(), [*words]
-    keys = [_bare(word.text) for word in words], [*map(_bare, theirs)]
-    for kind, first, end, at, to in reversed(SequenceMatcher(None, *keys, False).get_opcodes()):
+    bare = [_bare(word.text) for word in words], [*map(_bare, theirs)]
+    for kind, first, end, at, to in reversed(SequenceMatcher(None, *bare, False).get_opcodes()):
         if kind != "replace":
             continue
         heard = " ".join(each.strip(".,!?") for each in theirs[at:to])
@@ -35,9 +35,8 @@ def filled_in(words: Sequence[Word], other: str) -> list[Word]:
                 # Only a word's neighbours can show where a sign that stands alone belongs.
                 search = re.search if known.strip(UNKNOWN) else re.fullmatch
                 if found := search(rf"(?<!\S){pattern}(?!\S)", heard, re.I):
-                    filled[index : index + 1] = Replacements({known: found[0]}).correct_words(
-                        [word]
-                    )
+                    spelling = Replacements({known: found[0]})
+                    filled[index : index + 1] = spelling.correct_words([word])
     return filled
 
 

@@ -26,6 +26,9 @@ def test_a_default_voice_says_thousands_and_hundreds_clearly(voice, client, tmp_
     (steady := tmp_path / "steady.json").write_text(json.dumps(config))
     engine = piper.Piper({voice: piper.VoiceFiles(steady, files.graphs)}, Device(1))
     said = [engine.speak(Sentence(spell_out(text), voice, "en")) for text in SENTENCES]
-    speech = np.concatenate([np.pad(sound.samples, (0, 5000)) for [sound] in said])
-    heard = client.audio.transcriptions.create(model="whisper-1", file=wav(speech, 22_050))
-    assert re.findall(r"\d+", heard.text.replace(",", "")) == ["4215", "17362", "3480"]
+    # Each is heard alone, because among others whisper-base may write "3,400 and 80".
+    clips = [wav(np.pad(sound.samples, (0, 5000)), 22_050) for [sound] in said]
+    heard = " ".join(
+        client.audio.transcriptions.create(model="whisper-1", file=c).text for c in clips
+    )
+    assert re.findall(r"\d+", heard.replace(",", "")) == ["4215", "17362", "3480"]

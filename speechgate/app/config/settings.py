@@ -1,36 +1,80 @@
-"""Every setting, with its default and the values that it takes."""
+"""Every setting, with its default and the values that it takes, whole or not at all."""
 
+import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    ByteSize,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt
 
-from speechgate.app.config.key_file import read_keys, warn_of_separator
-from speechgate.app.config.values import (
-    Bytes,
-    Key,
-    KeyHash,
-    KeyName,
-    Language,
-    Models,
-    Names,
-    Origin,
-    Port,
-    Seconds,
-    from_json,
-    model_tables,
-    parse_list,
-)
+from speechgate.app.config.keys import Key, KeySettings, read_keys, warn_of_separator
 from speechgate.core.errors import StartupError
 from speechgate.core.requests import keys as access
-from speechgate.engines.tables import ANY_CASE, DeviceName, Name, Table, Url
+from speechgate.engines.registry import likely_settings
+from speechgate.engines.tables import ANY_CASE, DeviceName, Name, Table, Url, canonical
+
+
+def _whole_size(value: Any) -> Any:
+    """pydantic reads only the start of a size, so "1,5 GB" would be 1 byte."""
+    whole = r"\s*(\+?\d+(_\d+)*|\d+\.0+|\d*\.?\d+\s*[A-Za-z]+)\s*"
+    fraction = isinstance(value, float) and not value.is_integer()
+    if fraction or (isinstance(value, str) and not re.fullmatch(whole, value)):
+        raise ValueError('write whole bytes, or a number and a unit with no comma, as in "1.5 GB"')
+    return value
+
+
+def model_tables(value: Any, field: str = "model") -> Any:
+    """Normalize a name, a table, or a list of either to a list of tables.
+
+    The value "none" gives an empty list, which turns the task off.
+    """
+    if isinstance(value, str) and value.strip().lower() == "none":
+        return []
+    entries = value if isinstance(value, list) else [value]
+    return [{field: entry} if isinstance(entry, str) else entry for entry in entries]
+
+
+def _model_table(table: dict[str, Any], info: pydantic.ValidationInfo) -> dict[str, Any]:
+    likely_settings(str(info.field_name), table)
+    table = {canonical(name): value for name, value in table.items()}
+    return table | {"model": table["model"].strip()}
+
+
+def _from_json(value: Any) -> Any:
+    """Parse a string as JSON, which is how an environment variable holds a table."""
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _parse_list(value: Any) -> Any:
+    """Parse a list from an environment variable: a JSON array, or comma-separated items."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith("[") else re.findall(r"[^,\s]+", value) or [""]
+
+
+def _language(tag: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]{2,20}([-_][A-Za-z]{2})?", tag):
+        raise ValueError("name a language as in de, pt-BR or french")
+    return tag
+
+
+def _origin(origin: str) -> str:
+    """Normalize an origin to match a browser's Origin header: lower case, no default port."""
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().rstrip("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
+        raise ValueError("an origin is * or a scheme and host, such as https://app.example.com")
+    return origin
+
+
+Language = Annotated[str, AfterValidator(_language)]
+Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_size)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Model = Annotated[dict[str, Any], AfterValidator(_model_table)]
+Models = Annotated[list[_Model], BeforeValidator(model_tables)]
+Names = Annotated[dict[Name, Name], BeforeValidator(_from_json)]
+Origin = Annotated[str, AfterValidator(_origin)]
 
 
 class ChatSettings(Table):
@@ -40,36 +84,11 @@ class ChatSettings(Table):
     api_key: Key | None = None
     timeout: Seconds = 300
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _check_aliases(self) -> Self:
         if self.aliases and not self.model:
             raise ValueError("aliases need the model that they stand for")
         return self
-
-
-class KeySettings(Table):
-    name: KeyName
-    key: Key | None = None
-    key_sha256: KeyHash | None = None
-    admin: bool = False
-    models: list[Name] | None = None
-    max_requests: PositiveInt | None = None
-
-    @model_validator(mode="after")
-    def _check_key(self) -> Self:
-        if (self.key is None) == (self.key_sha256 is None):
-            raise ValueError("give either key or key_sha256")
-        if self.to_key().digest == access.digest_of(self.name):
-            raise ValueError("the name is shown in logs and metrics, so it cannot be the key")
-        return self
-
-    def to_key(self) -> access.Key:
-        rights = self.model_dump(include={"name", "admin", "models", "max_requests"})
-        if self.key_sha256:
-            digest = bytes.fromhex(self.key_sha256.get_secret_value())
-            return access.Key(digest=digest, **rights)
-        assert self.key
-        return access.Key.of(self.key.get_secret_value(), **rights)
 
 
 class Settings(Table):
@@ -81,14 +100,14 @@ class Settings(Table):
     log_format: Annotated[Literal["text", "json"], ANY_CASE] = "text"
 
     api_key: Key | None = None
-    api_keys: Annotated[list[Key], BeforeValidator(parse_list)] = []
+    api_keys: Annotated[list[Key], BeforeValidator(_parse_list)] = []
     api_key_file: Name | None = None
-    keys: Annotated[list[KeySettings], BeforeValidator(from_json)] = []
+    keys: Annotated[list[KeySettings], BeforeValidator(_from_json)] = []
     tls_cert: Name | None = None
     tls_key: Name | None = None
     open_metrics: bool = False
     open_listings: bool = False
-    cors_origins: Annotated[list[Origin], BeforeValidator(parse_list)] = []
+    cors_origins: Annotated[list[Origin], BeforeValidator(_parse_list)] = []
 
     # Each task's tables, as engines/registry.py takes them. None selects its default models.
     stt: Models | None = None
@@ -97,7 +116,7 @@ class Settings(Table):
     embedding: Models | None = None
     rerank: Models | None = None
     speech_tokens: Models | None = None
-    speech_languages: Annotated[list[Language], BeforeValidator(parse_list)] = []
+    speech_languages: Annotated[list[Language], BeforeValidator(_parse_list)] = []
     chat: Annotated[
         list[ChatSettings], BeforeValidator(lambda value: model_tables(value, "url"))
     ] = []

@@ -5,6 +5,8 @@ a bad value came from.
 """
 
 import difflib
+import logging
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,14 +15,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from speechgate.app.config.files import read_text
-from speechgate.app.config.misplaced import check_tables, warn_of_chat_key
-from speechgate.app.config.settings import Settings
-from speechgate.app.config.values import model_tables
+from speechgate.app.config.settings import Settings, model_tables
 from speechgate.core.errors import StartupError
 from speechgate.engines.tables import canonical
 
+log = logging.getLogger(__name__)
+
 PREFIX = "SPEECHGATE_"
 _TASKS = ("stt", "speakers", "tts", "embedding", "rerank", "speech_tokens")
+_OPEN_TABLES = ("pronunciations", "replacements", "voice_aliases")
+_WORDS = re.compile(r"(?!(none|auto|cpu|cuda|localhost)$)(?:[^\W\d_]|[ ,'’-])+", re.I)
 
 
 def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> Settings:
@@ -51,7 +55,7 @@ def load_settings(flags: Mapping[str, str], environment: Mapping[str, str]) -> S
         where = "".join(f", {f'entry {p + 1}' if isinstance(p, int) else p}" for p in inner)
         reason = problem["msg"].removeprefix("Value error, ")
         raise StartupError(f"Bad setting ({source}{where}): {reason}") from None
-    warn_of_chat_key(settings)
+    _warn_of_chat_key(settings)
     return settings
 
 
@@ -73,7 +77,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         table = _canonical_names(tomllib.loads(read_text(path)), path)
     except tomllib.TOMLDecodeError as error:
         raise StartupError(f"{path} is not valid TOML: {error}") from None
-    check_tables(table, path)
+    _check_misplaced(table, path)
     for name in table.keys() & _TASKS:
         table[name] = [_resolve_model(path, entry) for entry in model_tables(table[name])]
     for name in table.keys() & {"api_key_file", "tls_cert", "tls_key", "spool_folder"}:
@@ -102,3 +106,36 @@ def _resolve_model(config: Path, entry: Any) -> Any:
     if found and str(path) != model and isinstance(aliases, list):
         entry |= {"model": str(path), "aliases": [*aliases, model]}
     return entry
+
+
+def _check_misplaced(config: Mapping[str, Any], path: Path) -> None:
+    """TOML makes a setting below a table's header the table's own. Most tables refuse a name that
+    they do not know, but in the open ones a misplaced `api_key` would leave the server unguarded.
+    """
+    for table in _OPEN_TABLES:
+        entries = config.get(table)
+        for name, value in entries.items() if isinstance(entries, dict) else ():
+            if canonical(name) not in Settings.model_fields:
+                continue
+            if canonical(name) == "keys" and isinstance(value, str):
+                continue  # the setting is a list of tables
+            # Names such as "host" and "TTS" are also words that someone may want to respell.
+            is_word = name.isalpha() and isinstance(value, str)
+            if not (is_word and (_WORDS.fullmatch(value) or not name.islower())):
+                raise StartupError(
+                    f"In {path}, the setting {name} is below [{table}], which makes it an entry of "
+                    "that table. Move it above the first table. If it is meant as an entry, give "
+                    f"the table in SPEECHGATE_{table.upper()} instead."
+                )
+            if name.islower():
+                log.warning("In %s, %s is an entry of [%s], and not the setting", path, name, table)
+
+
+def _warn_of_chat_key(settings: Settings) -> None:
+    """A [[chat]] table has an `api_key` of its own, so one typed below it may be either."""
+    has_own_key = settings.api_key or settings.api_keys or settings.api_key_file or settings.keys
+    if not has_own_key and any(each.api_key for each in settings.chat):
+        log.warning(
+            "The api_key in a [[chat]] table is sent to that LLM server, and this server needs no "
+            "key. To require one, put api_key above the first table"
+        )

@@ -44,8 +44,9 @@ def on_torch(model):
     ],
 )
 def test_no_weights_outlive_close(task, table, tmp_path):
-    [model] = models.pull(Settings(**NO_MODELS | {"device": "cpu", task: table(tmp_path)}), cores=1)
-    before, engine = weights(), model.load()
+    settings = Settings(**NO_MODELS | {"device": "cpu", task: table(tmp_path)})
+    [load] = models.pull(settings, cores=1).values()
+    before, engine = weights(), load()
     engine.warm_up()
     gc.collect()  # as the server does once a model has loaded
     own = [weakref.ref(each) for at, each in weights().items() if at not in before]

@@ -1,1 +1,1 @@
-"""Turns model settings into running engines, with a file for each task."""
+"""Turns model settings into running engines."""

@@ -1,24 +1,30 @@
 """Lists the models that the settings ask for, each with its family's settings and its device."""
 
+import logging
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from speechgate.app.config.settings import Settings
-from speechgate.core.errors import StartupError
+from speechgate.core.device_errors import is_out_of_memory
+from speechgate.core.errors import GatewayError, StartupError, WrongAnswerError
 from speechgate.core.models import ModelTask
 from speechgate.engines.family import Load, ModelSettings
 from speechgate.engines.registry import families, likely_settings, settings_for
 from speechgate.engines.runtime.devices import Device
 
+log = logging.getLogger(__name__)
+
+_ADVICE = "Use a smaller model or batch_size, an int8 precision, or the CPU"
 _ChooseDevice = Callable[[str, bool], Device]
 """Takes a device's name, and whether it is for torch."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class PlannedModel:
     task: ModelTask
     settings: ModelSettings
@@ -28,6 +34,11 @@ class PlannedModel:
     fallback: str | None = None
     """The name of another planned model, which takes the work that this one cannot do."""
 
+    def __post_init__(self) -> None:
+        # These are taken before loading, so that a file that changes meanwhile is loaded next time.
+        with self.reported():
+            self.stamps = _stamps(Path(each).expanduser() for each in self.settings.paths() if each)
+
     def prepare(self, retry: bool = False, check_memory: bool = False) -> Load:
         """Download and convert the model, and return the function that loads it."""
         if retry:
@@ -36,30 +47,42 @@ class PlannedModel:
             self.settings.check_default(self.device, check_memory)
         return self.settings.prepare(self.device)
 
+    @property
     def identity(self) -> Hashable:
         """A value that changes with anything that the engine is built from, local files too."""
         table = self.settings.model_dump_json(exclude={"aliases", "fallback"})
-        return self.task, table, self.device.name, self.stamps()
+        return self.task, table, self.device.name, self.stamps
 
-    def stamps(self) -> frozenset[tuple[Path, int, int]]:
-        roots = [Path(each).expanduser() for each in self.settings.paths() if each]
-        paths = (path for root in roots for path in (root, *root.rglob("*")))
-        files = ((path, path.stat()) for path in paths if path.is_file() and path.suffix != ".pyc")
-        return frozenset((file, stat.st_size, stat.st_mtime_ns) for file, stat in files)
+    @contextmanager
+    def reported(self, optional: bool = False) -> Iterator[None]:
+        """Give any failure as a start-up error that names the model; if `optional`, a warning."""
+        try:
+            yield
+        except Exception as error:
+            message = f"Cannot load the {self.task} model {self.settings.model}: {reason(error)}."
+            if not optional:
+                raise StartupError(message) from error
+            log.warning("%s %s", message, self.settings.without_default)
+
+
+def reason(error: Exception) -> str:
+    text = " ".join(str(error).split()).rstrip(".")
+    if is_out_of_memory(error) and _ADVICE not in text:  # a trial load has already added it
+        return f"{text}. {_ADVICE}"
+    known = isinstance(error, StartupError | GatewayError | WrongAnswerError | ArithmeticError)
+    return text if known else f"{type(error).__name__}: {text}"
+
+
+def _stamps(roots: Iterable[Path]) -> frozenset[tuple[Path, int, int]]:
+    paths = (path for root in roots for path in (root, *root.rglob("*")))
+    files = ((path, path.stat()) for path in paths if path.is_file() and path.suffix != ".pyc")
+    return frozenset((file, stat.st_size, stat.st_mtime_ns) for file, stat in files)
 
 
 def plan(settings: Settings, device: _ChooseDevice) -> list[PlannedModel]:
     """Each task's default model comes first."""
-    turn_models = [{"model": settings.turn_model}] if settings.turn_model else []
-    tables = {
-        ModelTask.STT: settings.stt,
-        ModelTask.SPEAKERS: settings.speakers,
-        ModelTask.TTS: settings.tts,
-        ModelTask.EMBEDDING: settings.embedding,
-        ModelTask.RERANK: settings.rerank,
-        ModelTask.SPEECH_TOKENS: settings.speech_tokens,
-        ModelTask.TURNS: turn_models,
-    }
+    tables = {task: getattr(settings, task) for task in ModelTask if task is not ModelTask.CHAT}
+    tables[ModelTask.TURNS] = [{"model": settings.turn_model}] if settings.turn_model else []
     if settings.stt == []:  # the default speaker model would have no transcript to label
         tables[ModelTask.SPEAKERS] = settings.speakers or []
     planned = [model for each in tables.items() for model in _plan_task(*each, settings, device)]

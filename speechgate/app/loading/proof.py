@@ -6,8 +6,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from speechgate.app.loading.failures import reason
-from speechgate.app.loading.plan import PlannedModel
+from speechgate.app.loading.plan import PlannedModel, reason
 from speechgate.app.memory import free
 from speechgate.core.device_errors import fatal_cuda_error, is_out_of_memory
 from speechgate.core.engine import Model
@@ -99,5 +98,5 @@ def _unproven(model: PlannedModel, engine: _Engine, failure: Exception | None) -
 
 def _missed_everywhere(model: PlannedModel) -> str:
     """A file that spares later starts the slower paths, until the model's own files change."""
-    name = hashlib.sha256(repr((model.settings.model, sorted(model.stamps()))).encode()).hexdigest()
+    name = hashlib.sha256(repr((model.settings.model, sorted(model.stamps))).encode()).hexdigest()
     return f"unproven/{name[:24]}"

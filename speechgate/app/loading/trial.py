@@ -16,8 +16,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from speechgate.app.config import logs
-from speechgate.app.loading.failures import reason
-from speechgate.app.loading.plan import PlannedModel
+from speechgate.app.loading.plan import PlannedModel, reason
 from speechgate.app.loading.proof import proven
 from speechgate.app.memory import tune_allocator
 from speechgate.core.errors import StartupError

@@ -257,9 +257,8 @@ def pretend_gpu(monkeypatch):
 
 
 def test_batch_size_follows_free_memory_and_warm_up_proves_it(pretend_gpu, monkeypatch):
-    [model] = models.pull(
-        Settings(stt="openai/whisper-base", tts="none", embedding="none", rerank="none"), 2
-    )
+    settings = Settings(stt="openai/whisper-base", tts="none", embedding="none", rerank="none")
+    [load] = models.pull(settings, 2).values()
     tried = []
 
     def run_three_at_most(self, items):
@@ -271,15 +270,15 @@ def test_batch_size_follows_free_memory_and_warm_up_proves_it(pretend_gpu, monke
     for free_gib, expected in ((80, [32, 16, 8, 4, 2]), (1, [4, 2]), (0.1, [1])):
         pretend_gpu(free_gib)
         tried.clear()
-        engine = model.load()
+        engine = load()
         engine.warm_up()
         assert (tried, engine.batch_size, engine.device) == (expected, expected[-1], "cuda:0")
 
 
 def test_text_encoders_size_their_batches_by_free_memory(pretend_gpu):
     pretend_gpu(0.2)
-    for model in models.pull(Settings(stt="none", tts="none"), 2):
-        engine = model.load()
+    for load in models.pull(Settings(stt="none", tts="none"), 2).values():
+        engine = load()
         engine.warm_up()
         assert (engine.device, engine.precision, engine.capacity) == ("cuda:0", "float32", 1073)
 

@@ -55,22 +55,18 @@ def probe(index: int) -> Gpu:
     Raises CTranslate2's `CudaError` if neither can.
     """
     try:
-        gpu = _examine_in_child(index, "ctranslate2")
+        gpu = probe_with(index, "ctranslate2")
     except CudaError as error:
         if find_spec("torch"):
             with suppress(CudaError):
-                return replace(probe_torch(index), only_torch=str(error))
+                return replace(probe_with(index, "torch"), only_torch=str(error))
         raise
     load_cublas()
     return gpu
 
 
-def probe_torch(index: int) -> Gpu:
-    """Like `probe`, but tests only torch, which brings its own CUDA libraries."""
-    return _examine_in_child(index, "torch")
-
-
-def _examine_in_child(index: int, library: str) -> Gpu:
+def probe_with(index: int, library: str) -> Gpu:
+    """Test one library: "ctranslate2", or "torch", which brings its own CUDA libraries."""
     _driver()
     command = [sys.executable, "-m", __spec__.name, str(index), library]
     try:
@@ -111,27 +107,20 @@ def load_cublas() -> None:
 def free_bytes(index: int) -> int:
     context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
     _call("cuInit", 0)
-    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), _handle(index))
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), _integer("cuDeviceGet", index))
     _call("cuCtxSetCurrent", context)
     _call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
     return free.value
 
 
-def _driver_version() -> int:
-    version = ctypes.c_int()
-    _call("cuDriverGetVersion", ctypes.byref(version))
-    return version.value
-
-
 def _card_name(index: int) -> str:
-    count, name = ctypes.c_int(), ctypes.create_string_buffer(256)
     _call("cuInit", 0)
-    if _driver_version() < _MIN_DRIVER_VERSION:
+    if _integer("cuDriverGetVersion") < _MIN_DRIVER_VERSION:
         raise CudaError("the NVIDIA driver is too old for CUDA 12; install version 570 or newer")
-    _call("cuDeviceGetCount", ctypes.byref(count))
-    if index >= count.value:
-        raise CudaError(f"there is no GPU {index}; {count.value} can be seen, numbered from 0")
-    _call("cuDeviceGetName", name, len(name), _handle(index))
+    if index >= (count := _integer("cuDeviceGetCount")):
+        raise CudaError(f"there is no GPU {index}; {count} can be seen, numbered from 0")
+    name = ctypes.create_string_buffer(256)
+    _call("cuDeviceGetName", name, len(name), _integer("cuDeviceGet", index))
     return name.value.decode()
 
 
@@ -167,7 +156,7 @@ def examine(index: int) -> Gpu:
     except (RuntimeError, ValueError) as error:
         if is_out_of_memory(error):
             fix = "free its memory"
-        elif _driver_version() < _PTX_DRIVER_VERSION:
+        elif _integer("cuDriverGetVersion") < _PTX_DRIVER_VERSION:
             fix = "install driver 570 or newer, which cards such as the H100 and H200 need"
         else:
             fix = "update the driver, or use a newer card"
@@ -205,10 +194,11 @@ def _driver() -> ctypes.CDLL:
         ) from None
 
 
-def _handle(index: int) -> ctypes.c_int:
-    handle = ctypes.c_int()
-    _call("cuDeviceGet", ctypes.byref(handle), index)
-    return handle
+def _integer(function: str, *arguments: Any) -> int:
+    """Call a function of the driver that writes its result to its first argument."""
+    result = ctypes.c_int()
+    _call(function, ctypes.byref(result), *arguments)
+    return result.value
 
 
 def _call(function: str, *arguments: Any) -> None:

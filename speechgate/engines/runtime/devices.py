@@ -82,7 +82,7 @@ def choose_device(requested: str, cores: int, on_torch: bool = False) -> Device:
         return Device(cores)
     index, required = int(requested.partition(":")[2] or 0), requested != "auto"
     try:
-        gpu = cuda.probe_torch(index) if on_torch else cuda.probe(index)
+        gpu = cuda.probe_with(index, "torch") if on_torch else cuda.probe(index)
         if gpu.free_bytes < _MIN_FREE_BYTES:
             raise cuda.CudaError(
                 f"{gpu.name} has only {gpu.free_bytes / GIB:.1f} GiB free; free at least 1 GiB"
@@ -111,9 +111,8 @@ def largest_batch(size: int, run: Callable[[int], object]) -> int:
     while True:
         try:
             run(size)
+            return size
         except Exception as error:
             if size == 1 or not is_out_of_memory(error):
                 raise
             size //= 2
-        else:
-            return size

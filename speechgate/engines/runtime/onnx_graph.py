@@ -28,13 +28,9 @@ class Graph:
         self._onnx = onnx
         opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid(_FUSED, 1)]
         self._model = onnx.ModelProto(ir_version=10, opset_import=opsets)
-        self._graph = self._model.graph
-        self._graph.name = name
-
-    @property
-    def proto(self) -> Any:
+        self.proto = self._model.graph
         """The graph as the body of a loop. Its name keeps its values apart from the outer ones."""
-        return self._graph
+        self.proto.name = name
 
     def save(self, path: Path) -> None:
         # Weights go beside the graph: a protobuf cannot pass 2 GB.
@@ -45,31 +41,31 @@ class Graph:
 
     def input(self, name: str, dtype: type, shape: list[Any]) -> str:
         kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self._graph.input.append(self._onnx.helper.make_tensor_value_info(name, kind, shape))
+        self.proto.input.append(self._onnx.helper.make_tensor_value_info(name, kind, shape))
         return name
 
     def output(self, name: str, value: str, dtype: type = np.float32) -> str:
         kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
-        self._graph.output.append(self._onnx.helper.make_tensor_value_info(name, kind, None))
+        self.proto.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
+        self.proto.output.append(self._onnx.helper.make_tensor_value_info(name, kind, None))
         return name
 
     def declare(self, value: str, shape: list[Any]) -> str:
         """State a float value's shape. Sizes with the same name are equal."""
-        self._graph.value_info.append(self._onnx.helper.make_tensor_value_info(value, 1, shape))
+        self.proto.value_info.append(self._onnx.helper.make_tensor_value_info(value, 1, shape))
         return value
 
     def constant(self, value: Any) -> str:
-        name = f"{self._graph.name}/constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(self._onnx.numpy_helper.from_array(np.asarray(value), name))
+        name = f"{self.proto.name}/constant_{len(self.proto.initializer)}"
+        self.proto.initializer.append(self._onnx.numpy_helper.from_array(np.asarray(value), name))
         return name
 
     def ops(self, kind: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
-        node_name = f"{self._graph.name}/{kind}_{len(self._graph.node)}"
+        node_name = f"{self.proto.name}/{kind}_{len(self.proto.node)}"
         outputs = [f"{node_name}_{index}" for index in range(count)]
         domain = _FUSED if kind in _FUSED_OPS else ""
         node = self._onnx.helper.make_node(kind, inputs, outputs, domain=domain, **attributes)
-        self._graph.node.append(node)
+        self.proto.node.append(node)
         return outputs
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:

@@ -26,7 +26,7 @@ class Rewriter(Graph):
         for node in self._published.node:
             if result := self.rewrite(node):
                 node = self._onnx.helper.make_node("Identity", [result], node.output)
-            self._graph.node.append(node)
+            self.proto.node.append(node)
 
     def floats(self, name: str) -> NDArray[np.float32]:
         return np.asarray(self._onnx.numpy_helper.to_array(self.tensors[name]))
@@ -40,7 +40,7 @@ class Rewriter(Graph):
 
     def save(self, path: Path) -> None:
         """Save only what leads from the inputs to the outputs."""
-        graph = self._graph
+        graph = self.proto
         given, needed = ({each.name for each in values} for values in (graph.input, graph.output))
         for at, node in reversed([*enumerate(graph.node)]):
             if any(name in needed and name not in given for name in node.output):

@@ -135,7 +135,7 @@ def _identity(source: Path) -> str:
     """A name that changes when the weights do."""
     if source.is_file():  # a Hub download is a symlink to a blob named by its hash
         real = source.resolve()
-        stamp = real.name if real.parent.name == "blobs" else (str(real), *_stamp(real))
+        stamp = real.name if real.parent.name == "blobs" else _stamp(real)
         return f"{source.stem[:100]}-{hashlib.sha256(repr(stamp).encode()).hexdigest()[:12]}"
     source = source.resolve()
     repository = source.parent.parent.name
@@ -143,9 +143,9 @@ def _identity(source: Path) -> str:
         # A commit hash identifies the contents, so the entry stays valid when the cache is copied.
         return f"{repository.removeprefix('models--')}-{source.name[:12]}"
     files = sorted(file for file in source.iterdir() if file.suffix in _MODEL_FILES)
-    stamps = [(str(file), *_stamp(file)) for file in files]
+    stamps = [_stamp(file) for file in files]
     return f"{source.name[:100]}-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]}"
 
 
-def _stamp(file: Path) -> tuple[int, int]:
-    return file.stat().st_size, file.stat().st_mtime_ns
+def _stamp(file: Path) -> tuple[str, int, int]:
+    return str(file), file.stat().st_size, file.stat().st_mtime_ns

@@ -1,6 +1,11 @@
-"""Reads Hugging Face checkpoints into CTranslate2's layer specifications, without torch."""
+"""Reads Hugging Face checkpoints, in safetensors or in torch's format, without torch."""
 
+import importlib
+import io
 import json
+import pickle
+import zipfile
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,12 +16,17 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from speechgate.core.errors import StartupError
-from speechgate.engines.weights.dtypes import numpy_dtype
-from speechgate.engines.weights.torch_file import read_torch_file
 
 SAFETENSORS = ("model.safetensors", "model-*.safetensors")
 PICKLES = ("pytorch_model.bin", "pytorch_model-*.bin")
 """Patterns for each format's whole and sharded files."""
+
+_STORAGES = {
+    "FloatStorage": "float32",
+    "HalfStorage": "float16",
+    "BFloat16Storage": "bfloat16",
+    "LongStorage": "int64",
+}
 
 _LazyTensors = dict[str, Callable[[], NDArray[Any]]]
 
@@ -97,6 +107,13 @@ def save_spec(spec: Any, folder: Path, storage: str) -> None:
     spec.save(str(folder))
 
 
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """NumPy lacks bfloat16. ml_dtypes is imported only for it, so the GPU check can do without."""
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # the import registers bfloat16 with NumPy
+    return np.dtype(name)
+
+
 def _read_safetensors(path: Path) -> _LazyTensors:
     def load(name: str) -> NDArray[Any]:
         # The file is reopened for each tensor, which frees the mapped pages of those already read.
@@ -108,3 +125,37 @@ def _read_safetensors(path: Path) -> _LazyTensors:
     with safe_open(path, framework="numpy") as file:
         names = file.keys()
     return {name: partial(load, name) for name in names}
+
+
+def read_torch_file(path: Path) -> _LazyTensors:
+    """Read pytorch_model.bin, a zip of a pickle and raw storages, as many fine-tunes are published.
+
+    Only the few names that a state dict needs are resolved, so the pickle cannot run code.
+    """
+    if not zipfile.is_zipfile(path):
+        raise ValueError("it is missing, cut short or older than torch 1.6; save it as safetensors")
+    with zipfile.ZipFile(path) as archive:
+        index = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+        pickled = archive.read(index)
+
+    def load(storage: Any, offset: int, shape: list[int], strides: list[int]) -> NDArray[Any]:
+        _, dtype, member, *_ = storage
+        with zipfile.ZipFile(path) as archive:
+            data = archive.read(f"{index.removesuffix('.pkl')}/{member}")
+        size = dtype.itemsize
+        return np.ndarray(shape, dtype, data, offset * size, [n * size for n in strides]).copy()
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if (module, name) == ("collections", "OrderedDict"):
+                return OrderedDict
+            if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+                return lambda *fields: partial(load, *fields[:4])
+            if module == "torch" and name in _STORAGES:
+                return numpy_dtype(_STORAGES[name])
+            raise ValueError(f"it refers to {module}.{name}, so it is not plain weights")
+
+        def persistent_load(self, storage: Any) -> Any:
+            return storage
+
+    return dict(Unpickler(io.BytesIO(pickled)).load())

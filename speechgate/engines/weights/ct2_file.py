@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechgate.core.errors import StartupError
-from speechgate.engines.weights.dtypes import numpy_dtype
+from speechgate.engines.weights.checkpoint import numpy_dtype
 
 _TYPES = ("float32", "int8", "int16", "int32", "float16", "bfloat16")
 _VERSIONS = range(4, 7)

@@ -175,7 +175,7 @@ def test_a_card_that_only_torch_can_use_is_still_used(monkeypatch, caplog, has_t
             raise cuda.CudaError("no kernel image is available")
         return gpu(precisions=[]).gpu
 
-    monkeypatch.setattr(cuda, "_examine_in_child", examine)
+    monkeypatch.setattr(cuda, "probe_with", examine)
     monkeypatch.setattr(cuda, "find_spec", lambda name: has_torch)
     assert choose_device("auto", 2).name == ("cuda:0" if has_torch else "cpu")
     assert "no kernel image" in caplog.text

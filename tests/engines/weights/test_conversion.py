@@ -22,7 +22,7 @@ from speechgate.engines.runtime.devices import Device
 from speechgate.engines.stt.whisper.ct2.convert import convert
 from speechgate.engines.stt.whisper.files import prepare
 from speechgate.engines.weights.cache import converted
-from speechgate.engines.weights.torch_file import read_torch_file
+from speechgate.engines.weights.checkpoint import read_torch_file
 from tests.support.helpers import clip_of, load_whisper, recognize
 
 pytestmark = pytest.mark.usefixtures("cache_home")

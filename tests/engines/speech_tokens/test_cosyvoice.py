@@ -20,7 +20,7 @@ from speechgate.core.errors import StartupError
 from speechgate.core.speech_tokens.codec import TokenizeJob
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.speech_tokens.cosyvoice import decoder
-from speechgate.engines.speech_tokens.cosyvoice.codec import CosyVoice
+from speechgate.engines.speech_tokens.cosyvoice.family import CosyVoice
 from tests.support.token_models import write_graphs
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,7 @@ from speechgate.audio.mel import log_mel, scaled
 from speechgate.core.models import ModelTask
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.speech_tokens.cosyvoice.codec import CosyVoice
+from speechgate.engines.speech_tokens.cosyvoice.family import CosyVoice
 from tests.support.helpers import error_of
 from tests.support.rig import offer, rigged
 from tests.support.token_models import write_graphs

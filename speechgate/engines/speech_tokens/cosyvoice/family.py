@@ -1,18 +1,29 @@
-"""CosyVoice2's settings and files."""
+"""CosyVoice2's speech tokenizer on ONNX Runtime, with its decoder if that is configured."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from speechgate.audio import AudioError, Floats
-from speechgate.core.errors import StartupError
+import numpy as np
+
+from speechgate.audio import SPEECH_RATE, AudioError, Floats
+from speechgate.audio.mel import log_mel, scaled
+from speechgate.core.errors import GatewayError, StartupError
+from speechgate.core.speech_tokens.codec import Codec, Spectrogram, TokenizeJob
 from speechgate.core.speech_tokens.voice import read_voice
+from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.engines.family import Load, ModelSettings
 from speechgate.engines.runtime.devices import Device
+from speechgate.engines.runtime.onnx_session import open_sessions
+from speechgate.engines.runtime.torch_device import torch_device
 from speechgate.engines.speech_tokens.cosyvoice import decoder
-from speechgate.engines.speech_tokens.cosyvoice.codec import TOKENIZER, CosyVoice
 from speechgate.engines.tables import LocalPath
 from speechgate.engines.weights.hub import fetch
+
+TOKENIZER = "speech_tokenizer_v2.onnx"
+_BINS, _FRAMES_PER_TOKEN = 128, 4
+_WINDOW, _OVERLAP = 3000, 400
+"""In mel frames: windows of 30 s overlap by 4 s, and each drops its tokens for the outer 2 s."""
 
 
 class CosyVoiceSettings(ModelSettings):
@@ -42,3 +53,60 @@ def _read_voice(path: Path) -> Floats:
             return read_voice(file)
     except AudioError as error:
         raise StartupError(f"its voice {error}") from None
+
+
+class CosyVoice(Codec):
+    rate, size, precision = 25, 6561, "float32"
+
+    def __init__(self, folder: Path, decodes: bool, voice: Floats | None, device: Device) -> None:
+        files = [folder / TOKENIZER, *[folder / decoder.SPEAKER] * decodes]
+        sessions, device = open_sessions(files, torch_device(device) if decodes else device)
+        self._tokenizer, self.decodes = sessions[files[0]], decodes
+        self.device, self.threads = device.name, device.threads
+        self.framework = "onnxruntime, torch" if decodes else "onnxruntime"
+        if decodes:
+            self._decoder = decoder.Decoder(folder, sessions[files[1]], torch_device(device))
+            self._voice = None if voice is None else self._prompt(voice)
+
+    def warm_up(self) -> None:
+        ids = self._all_ids(np.zeros(SPEECH_RATE // 5, np.float32))
+        if self.decodes:
+            list(self._decoder.render(ids, None))
+
+    def spectrograms(self, read: Callable[[], Iterable[Floats]]) -> Iterator[Spectrogram | None]:
+        # The spectrogram's floor is relative to its peak, so a first pass finds the peak.
+        peak = -np.inf
+        for count, mel in enumerate(log_mel(read(), _BINS), 1):
+            peak = max(peak, float(mel.max()))
+            if count % 20 == 0:
+                yield None
+        buffer, skip = np.zeros((_BINS, 0), np.float32), 0
+        edge = _OVERLAP // 2 // _FRAMES_PER_TOKEN
+        for mel in log_mel(read(), _BINS):
+            buffer = np.concatenate([buffer, scaled(mel, peak)], axis=1)
+            while buffer.shape[1] > _WINDOW:
+                yield Spectrogram(buffer[:, :_WINDOW], slice(skip, -edge))
+                buffer, skip = buffer[:, _WINDOW - _OVERLAP :], edge
+        if buffer.shape[1] >= _FRAMES_PER_TOKEN:
+            yield Spectrogram(buffer, slice(skip, None))
+
+    def render(self, ids: Sequence[int], voice: Floats | None) -> Iterator[AudioChunk]:
+        yield from self._decoder.render(ids, self._voice if voice is None else self._prompt(voice))
+
+    def _prompt(self, voice: Floats) -> decoder.Prompt:
+        return self._decoder.prompt(voice, self._all_ids(voice))
+
+    def _all_ids(self, samples: Floats) -> list[int]:
+        ids: list[int] = self.run([TokenizeJob(self.spectrograms(lambda: [samples]))])[0]
+        return ids
+
+    def tokenize(self, mel: Floats) -> list[int]:
+        frames, names = mel.shape[1], [each.name for each in self._tokenizer.get_inputs()]
+        values = (np.ascontiguousarray(mel[None]), np.array([frames], np.int32))
+        ids = self._tokenizer.run(None, dict(zip(names, values, strict=True)))[0].ravel()
+        if (
+            abs(len(ids) - frames / _FRAMES_PER_TOKEN) >= 1
+            or not 0 <= min(ids) <= max(ids) < self.size
+        ):
+            raise GatewayError(f"{TOKENIZER} did not give 25 ids a second, each under {self.size}.")
+        return list(map(int, ids))

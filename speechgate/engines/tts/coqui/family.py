@@ -46,15 +46,10 @@ def fetch_files(model: str, vocoder: str | None) -> dict[str, str]:
     logging.getLogger("TTS").setLevel(logging.ERROR)  # its warnings repeat the caller's text
     manager = api.ModelManager(progress_bar=True)
     manager.ask_tos = _refuse_terms
-    if model.startswith(CATALOGUE) and not Path(model).exists():
-        weights, config, entry = _download(manager, model)
-        vocoder = vocoder or entry.get("default_vocoder")
-    else:
-        weights, config = _local(model)
+    weights, config, entry = _locate(manager, model, CATALOGUE)
     paths = {"model_path": str(weights), "config_path": str(config)}
-    if vocoder:
-        in_catalogue = vocoder.startswith("vocoder_models/") and not Path(vocoder).exists()
-        weights, config, *_ = _download(manager, vocoder) if in_catalogue else _local(vocoder)
+    if vocoder := vocoder or entry.get("default_vocoder"):
+        weights, config, _ = _locate(manager, vocoder, "vocoder_models/")
         paths |= {"vocoder_path": str(weights), "vocoder_config_path": str(config)}
     return paths
 
@@ -67,7 +62,10 @@ def _refuse_terms(folder: Path) -> bool:
     )
 
 
-def _download(manager: Any, name: str) -> Any:
+def _locate(manager: Any, name: str, catalogue: str) -> Any:
+    """The checkpoint, its config, and its entry in the catalogue, which a local one lacks."""
+    if Path(name).exists() or not name.startswith(catalogue):
+        return *_local(name), {}
     if name not in manager.list_models() and "/fairseq/" not in name:
         raise StartupError(f"Coqui's catalogue has no {name}; `tts --list_models` lists it")
     return manager.download_model(name)

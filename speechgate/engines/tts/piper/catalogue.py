@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from speechgate.core.errors import StartupError
 from speechgate.engines.tts.piper.files import LJSPEECH, REPOSITORY
@@ -24,13 +24,6 @@ _OPEN = re.compile(
 _RESTRICTED = re.compile(r"(?i)(\b|by)n[cd]\b|non.?commercial|no.?deriv|research|personal")
 _RESTRICTED_BASE = re.compile(r"(?i)fine.?tuned from[^\n]*\b(lessac|ryan)\b")
 """Many voices are fine-tuned from these two, whose recordings are not for commercial use."""
-
-
-class _Candidate(NamedTuple):
-    rank: tuple[bool, bool, bool, int, bool]
-    name: str
-    licence: str
-    base: str
 
 
 def choose_voices(tags: Sequence[str]) -> list[str]:
@@ -69,35 +62,42 @@ def _card(entry: dict[str, Any]) -> str:
 
 
 def _best(tag: str, voices: dict[str, Any], folder: Path) -> str:
-    judged = (_judged(name, entry, folder / _card(entry)) for name, entry in voices.items())
-    if not (best := min(filter(None, judged), default=None)):
+    files = {name: folder / _card(entry) for name, entry in voices.items()}
+    cards = {
+        name: file.read_text("utf-8", "replace") for name, file in files.items() if file.is_file()
+    }
+    if not (allowed := sorted(name for name, card in cards.items() if _is_open(card))):
         problem = f"no voice for {tag} has a model card that allows commercial use"
-        if not any((folder / _card(entry)).is_file() for entry in voices.values()):
+        if not cards:
             problem = f"the hub gave no model cards for {tag}, so no voice's licence is known"
         raise StartupError(
             f"{problem}. To use one of {', '.join(voices)} on its own terms, "
             "name it in a [[tts]] table"
         )
-    log.info("The voice for %s is %s. Its recordings' licence is %s", tag, best.name, best.licence)
-    if best.base:
+    best = min(allowed, key=lambda name: _rank(voices[name], cards[name]))
+    licence = "; ".join(_LICENCE.findall(cards[best]))
+    log.info("The voice for %s is %s. Its recordings' licence is %s", tag, best, licence)
+    if base := _RESTRICTED_BASE.search(cards[best]):
         log.warning(
             "%s was fine-tuned from the voice %s, whose recordings are not for commercial use. "
             "Read its MODEL_CARD in %s.",
-            *(best.name, best.base, REPOSITORY),
+            *(best, base[1], REPOSITORY),
         )
-    return best.name
+    return best
 
 
-def _judged(name: str, entry: dict[str, Any], card: Path) -> _Candidate | None:
-    """None unless every licence on the card is known to be open."""
-    text = card.read_text("utf-8", "replace") if card.is_file() else ""
-    licences = _LICENCE.findall(text)
-    if not licences or any(_RESTRICTED.search(each) or not _OPEN.search(each) for each in licences):
-        return None
-    base = found[1] if (found := _RESTRICTED_BASE.search(text)) else ""
+def _is_open(card: str) -> bool:
+    """Whether the card names a licence, and each that it names is known to be open."""
+    named = _LICENCE.findall(card)
+    return bool(named) and all(
+        _OPEN.search(each) and not _RESTRICTED.search(each) for each in named
+    )
+
+
+def _rank(entry: dict[str, Any], card: str) -> tuple[int, ...]:
+    """Lower is better. A model of many speakers was trained on little audio from each."""
     quality = _QUALITIES.index(entry["quality"]) if entry["quality"] in _QUALITIES else 4
     language = entry["language"]
     abroad = language["region"].lower() != language["family"]  # so es is es_ES, and nl is nl_NL
-    # A model of many speakers was trained on little audio from each.
-    rank = quality > 1, entry["num_speakers"] > 1, abroad, quality, bool(base)
-    return _Candidate(rank, name, "; ".join(licences), base)
+    has_restricted_base = bool(_RESTRICTED_BASE.search(card))
+    return quality > 1, entry["num_speakers"] > 1, abroad, quality, has_restricted_base

@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from speechgate.engines.runtime.onnx_rewrite import Rewriter
-from speechgate.engines.tts.piper.spline import BINS, inverse_spline
 
 _ENCODER = "enc_p.encoder."
+_BINS = 10
+_BOUND = 5.0
+"""Beyond this, a spline is the identity."""
+_LEAST = 1e-3
+"""The least slope, and the least share of a bin."""
 
 
 class Planner(Rewriter):
@@ -29,7 +33,7 @@ class Planner(Rewriter):
             pre.input[0]: (halves[pre.input[0]], f"{flow}.proj")
             for name, pre in self._convs.items()
             if (flow := name.removesuffix(".pre")).startswith("dp.flows.") and flow != name
-            if pre.input[0] in halves and self.tensors[f"{flow}.proj.bias"].dims == [3 * BINS - 1]
+            if pre.input[0] in halves and self.tensors[f"{flow}.proj.bias"].dims == [3 * _BINS - 1]
         }
         """By the half that a flow keeps: the other half, and the layer that shapes its spline."""
 
@@ -40,7 +44,7 @@ class Planner(Rewriter):
             other, layer = self._splines[kept]
             parameters = self.time_first(self._convs[layer].output[0])
             channels = self.tensors[f"{layer}.weight"].dims[1]
-            x = inverse_spline(self, self.time_first(other), parameters, channels)
+            x = self._inverse_spline(self.time_first(other), parameters, channels)
             return self.op("Concat", kept, self.channels_first(x), axis=1)
         return None
 
@@ -103,3 +107,48 @@ class Planner(Rewriter):
 
     def _norm(self, x: str, layer: str) -> str:
         return self.op("LayerNormalization", x, f"{layer}.gamma", f"{layer}.beta")
+
+    def _inverse_spline(self, y: str, parameters: str, channels: int) -> str:
+        """The duration predictor's rational-quadratic spline, for which the export has some 300
+        nodes. The formulas are from "Neural Spline Flows" (Durkan et al. 2019).
+
+        `y` is a column. Each row of `parameters` has the bins' widths and heights, and the slopes
+        between them. `channels` is the width of the layer that they were projected from.
+        """
+        op, constant = self.op, self.constant
+
+        def floats(value: object) -> str:
+            return constant(np.asarray(value, np.float32))
+
+        def knots(sizes: str) -> str:
+            shares = op("Softmax", op("Mul", sizes, floats(channels**-0.5)), axis=1)
+            sums = np.tri(_BINS + 1, _BINS, -1).T * (1 - _LEAST * _BINS) * 2 * _BOUND
+            least = (_LEAST * np.arange(_BINS + 1) * 2 - 1) * _BOUND
+            return op("Gemm", shares, floats(sums), floats(least))
+
+        parts = constant([_BINS, _BINS, _BINS - 1])
+        widths, heights, slopes = self.ops("Split", [parameters, parts], 3, axis=1)
+        slopes = op("Add", op("Softplus", slopes), floats(_LEAST))
+        slopes = op("Pad", slopes, constant([0, 1, 0, 1]), floats(1))
+        xs, ys = knots(widths), knots(heights)
+
+        inside = op("Clip", y, floats(-_BOUND), floats(_BOUND))
+        inner = op("Gather", ys, constant(np.arange(1, _BINS)), axis=1)
+        passed = op("Where", op("Less", inside, inner), constant(0), constant(1))
+        ends = op("Add", op("ReduceSum", passed, constant([1])), constant([0, 1]))
+        (x0, x1), (y0, y1), (d0, d1) = (
+            self.ops(
+                "Split", [op("GatherElements", each, ends, axis=1), constant([1, 1])], 2, axis=1
+            )
+            for each in (xs, ys, slopes)
+        )
+
+        width, height, rise = op("Sub", x1, x0), op("Sub", y1, y0), op("Sub", inside, y0)
+        slope = op("Div", height, width)
+        bend = op("Mul", rise, op("Sub", op("Add", d0, d1), op("Add", slope, slope)))
+        a = op("Add", bend, op("Mul", height, op("Sub", slope, d0)))
+        b = op("Sub", op("Mul", height, d0), bend)
+        c = op("Mul", op("Add", slope, slope), rise)  # the usual c, times -2
+        root = op("Sqrt", op("Add", op("Mul", b, b), op("Mul", op("Add", a, a), c)))
+        x = op("Add", x0, op("Mul", width, op("Div", c, op("Add", b, root))))
+        return op("Add", x, op("Sub", y, inside))

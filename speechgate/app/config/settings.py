@@ -5,8 +5,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import pydantic
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
 from speechgate.app.config.keys import Key, KeySettings, read_keys, warn_of_separator
 from speechgate.core.errors import StartupError
@@ -35,7 +43,7 @@ def model_tables(value: Any, field: str = "model") -> Any:
     return [{field: entry} if isinstance(entry, str) else entry for entry in entries]
 
 
-def _model_table(table: dict[str, Any], info: pydantic.ValidationInfo) -> dict[str, Any]:
+def _model_table(table: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
     likely_settings(str(info.field_name), table)
     table = {canonical(name): value for name, value in table.items()}
     return table | {"model": table["model"].strip()}
@@ -84,7 +92,7 @@ class ChatSettings(Table):
     api_key: Key | None = None
     timeout: Seconds = 300
 
-    @pydantic.model_validator(mode="after")
+    @model_validator(mode="after")
     def _check_aliases(self) -> Self:
         if self.aliases and not self.model:
             raise ValueError("aliases need the model that they stand for")

@@ -11,9 +11,8 @@ from av.container import InputContainer
 from av.format import Flags
 
 from speechgate.audio import SPEECH_RATE, AudioError, Floats, channels, headers
-from speechgate.audio.demux import MAX_GAP_SECONDS, open_part, packets, parts_of
-from speechgate.audio.parts import Part
-from speechgate.audio.surround import SurroundMix, centre_of
+from speechgate.audio.demux import MAX_GAP_SECONDS, open_part, packets
+from speechgate.audio.parts import Part, parts_of
 from speechgate.audio.tracks import TrackChoice
 
 _BLOCK_SECONDS, _JOINED_SAMPLES = 5, 2**16
@@ -37,33 +36,24 @@ _MIN_PART_BYTES = 1024
 
 
 def decode(
-    file: BinaryIO, raw: str | None = None, choice: TrackChoice | None = None
+    file: BinaryIO, raw: str | None = None, choice: TrackChoice | None = None, mono: bool = False
 ) -> Iterator[Floats]:
-    """Blocks of a few seconds, with a column for each channel, on the file's own timeline.
+    """Blocks of a few seconds on the file's own timeline, with a column for each channel.
 
     `raw` is FFmpeg's name for the samples of headerless 16 kHz mono, such as s16le.
     """
-    for _, blocks in _runs(file, raw, choice or TrackChoice()):
-        yield from blocks
+    frames = _frames(file, raw, choice or TrackChoice())
+    # Joined files and broadcasts can change their rate or channels midway.
+    for (_, layout, _), run in groupby(frames, lambda f: (f.rate, f.layout, f.format.name)):
+        blocks = _resample(run)
+        yield from channels.mix_all(blocks, layout) if mono else blocks
 
 
 def decode_mono(
     file: BinaryIO, raw: str | None = None, choice: TrackChoice | None = None
 ) -> Iterator[Floats]:
     """The blocks of `decode`, with their channels mixed into one dimension."""
-    for centre, blocks in _runs(file, raw, choice or TrackChoice()):
-        yield from map(channels.mix if centre is None else SurroundMix(centre), blocks)
-
-
-def _runs(
-    file: BinaryIO, raw: str | None, choice: TrackChoice
-) -> Iterator[tuple[int | None, Iterator[Floats]]]:
-    """The centre channel and the blocks of each stretch of one format. Joined files and broadcasts
-    can change their rate or channels midway.
-    """
-    frames = _frames(file, raw, choice)
-    for (_, layout, _), run in groupby(frames, lambda f: (f.rate, f.layout, f.format.name)):
-        yield centre_of(layout), _resample(run)
+    return decode(file, raw, choice, mono=True)
 
 
 def _frames(file: BinaryIO, raw: str | None, choice: TrackChoice) -> Iterator[av.AudioFrame]:
@@ -144,16 +134,12 @@ def _fill_gaps(frames: Iterator[av.AudioFrame], expected: float) -> Iterator[av.
             missing = round(gap * frame.rate)
             size = min(frame.rate, _JOINED_SAMPLES)
             for done in range(0, missing, size):
-                yield _silence(frame, min(size, missing - done))
+                silence = av.AudioFrame("s16", frame.layout, min(size, missing - done))
+                silence.rate = frame.rate
+                silence.planes[0].update(bytes(silence.planes[0].buffer_size))
+                yield silence
         expected += (gap if abs(gap) > _MIN_GAP_SECONDS else 0) + frame.samples / frame.rate
         yield frame
-
-
-def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:
-    frame = av.AudioFrame("s16", like.layout, samples)
-    frame.rate = like.rate
-    frame.planes[0].update(bytes(frame.planes[0].buffer_size))
-    return frame
 
 
 def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:

@@ -1,6 +1,5 @@
 """Opens an upload with FFmpeg, and reads the packets of one audio track."""
 
-import io
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -10,7 +9,7 @@ import av
 from av.container import InputContainer
 
 from speechgate.audio import SPEECH_RATE, AudioError, headers
-from speechgate.audio.parts import Part, split
+from speechgate.audio.parts import Part, parts_of
 from speechgate.audio.tracks import TrackChoice
 
 # An upload is data only. With no protocol allowed, a playlist cannot open a file or a URL.
@@ -19,13 +18,6 @@ _RAW_PCM = {"sample_rate": str(SPEECH_RATE), "ch_layout": "mono"}
 _PACKETS_PER_STEP, _PARTS_PER_STEP = 20_000, 100
 MAX_GAP_SECONDS = 600.0
 """A larger jump in timestamps is a clock that was reset, not missing audio."""
-
-
-def parts_of(file: BinaryIO, raw: str | None) -> Iterator[Part]:
-    whole = Part(file, 0, file.seek(0, io.SEEK_END))
-    if not whole.size:
-        raise AudioError("is empty (0 bytes). Send an audio file.")
-    return iter([whole]) if raw else split(whole)
 
 
 def open_part(part: Part, raw: str | None) -> InputContainer:

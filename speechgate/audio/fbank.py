@@ -1,7 +1,5 @@
 """Kaldi's log-mel filterbank features, with the options that WeSpeaker trains its models on."""
 
-from functools import cache
-
 import numpy as np
 
 from speechgate.audio import SPEECH_RATE, Floats
@@ -10,6 +8,10 @@ BINS = 80
 _FRAME, _HOP, _FFT_SIZE = 400, 160, 512
 _PREEMPHASIS, _LOWEST_HERTZ = 0.97, 20
 _WINDOW = np.hamming(_FRAME).astype(np.float32) * 2**15  # Kaldi's samples have the 16-bit range
+_MELS = np.log1p(np.fft.rfftfreq(_FFT_SIZE, 1 / SPEECH_RATE) / 700)
+_CORNERS, _WIDTH = np.linspace(np.log1p(_LOWEST_HERTZ / 700), _MELS[-1], BINS + 2, retstep=True)
+FILTERS = np.maximum(0, 1 - np.abs(_MELS - _CORNERS[1:-1, None]) / _WIDTH).astype(np.float32)
+"""Triangles of equal height and of equal width on the mel scale."""
 
 
 def fbank(samples: Floats) -> Floats:
@@ -18,12 +20,4 @@ def fbank(samples: Floats) -> Floats:
     frames = frames - frames.mean(axis=1, keepdims=True)
     frames -= _PREEMPHASIS * np.concatenate([frames[:, :1], frames[:, :-1]], axis=1)
     power = np.abs(np.fft.rfft(frames * _WINDOW, _FFT_SIZE)) ** 2
-    return np.asarray(np.log(np.maximum(power @ filters().T, np.finfo(np.float32).eps)), np.float32)
-
-
-@cache
-def filters() -> Floats:
-    """Triangles of equal height and of equal width on the mel scale."""
-    mels = np.log1p(np.fft.rfftfreq(_FFT_SIZE, 1 / SPEECH_RATE) / 700)
-    corners, width = np.linspace(np.log1p(_LOWEST_HERTZ / 700), mels[-1], BINS + 2, retstep=True)
-    return np.asarray(np.maximum(0, 1 - np.abs(mels - corners[1:-1, None]) / width), np.float32)
+    return np.asarray(np.log(np.maximum(power @ FILTERS.T, np.finfo(np.float32).eps)), np.float32)

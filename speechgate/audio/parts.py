@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
+from speechgate.audio import AudioError
+
 
 class _Signature(NamedTuple):
     pattern: bytes
@@ -80,9 +82,6 @@ class Part(io.RawIOBase):
         self.position = offset
         return offset
 
-    def cut(self, start: int, end: int) -> "Part":
-        return Part(self._file, self._start + start, self._start + end)
-
     def find(self, pattern: bytes, start: int) -> Iterator[int]:
         """The offset of each match from `start` on. A match has at most `_OVERLAP` bytes."""
         for at in range(start, self.size, _SEARCH_BYTES):
@@ -101,18 +100,21 @@ class Part(io.RawIOBase):
         return self.size
 
 
-def split(whole: Part) -> Iterator[Part]:
-    """The files that were joined to make `whole`, which is usually just one."""
+def parts_of(file: BinaryIO, raw: str | None) -> Iterator[Part]:
+    """The files that were joined to make this one. There is usually just one."""
+    whole = Part(file, 0, file.seek(0, io.SEEK_END))
+    if not whole.size:
+        raise AudioError("is empty (0 bytes). Send an audio file.")
     start = 0
     if (tag := whole.read_at(0, 10)).startswith(b"ID3"):
         start = 10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1]))
     head = whole.read_at(start, _OVERLAP)
-    for pattern, offset, repeats_within in _SIGNATURES:
+    for pattern, offset, repeats_within in () if raw else _SIGNATURES:
         if re.compile(pattern, re.S).match(head, offset):
             for before, found in pairwise(whole.find(pattern, start + offset)):
                 if found - before > repeats_within:
-                    yield whole.cut(start, found - offset)
+                    yield Part(file, start, found - offset)
                     start = found - offset
-            yield whole.cut(start, whole.size)
+            yield Part(file, start, whole.size)
             return
-    yield whole.cut(0, whole.size)
+    yield whole

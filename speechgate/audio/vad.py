@@ -1,9 +1,9 @@
 """Voice activity detection."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechgate.audio import Floats, silero
-from speechgate.audio.leveller import Leveller, RunningMaximum
 
 FRAME = 512
 """The samples that each speech probability covers: 32 ms."""
@@ -12,6 +12,36 @@ _WINDOW = (np.hanning(_FFT_SIZE + 1)[:-1] * _FFT_SIZE).astype(np.float32)
 """It is scaled because NumPy stays in float32 only for a transform that it normalizes."""
 _HANGOVER_FRAMES, _HANGOVER_PROBABILITY = 16, 0.45
 """A rumble hides soft words, so under one the half second after speech may be speech too."""
+
+_HELD_FRAMES = 24
+"""A level is that of the loudest frame in the last 0.77 s. With a shorter memory, the fading end of
+a word is raised, and a live turn ends late.
+"""
+_QUIET, _LOUD, _MAX_GAIN = 0.05, 0.1, 100
+"""A frame's RMS is brought between the first two."""
+_POWER_SCALE = 4 * 128 * 96
+"""Over a frame's four steps, the squared magnitudes sum to this many times its mean square."""
+_FAINT = 0.15
+"""A level has dropped when it is under this share of a moment before."""
+
+_BINS = np.arange(129)
+"""They are 62.5 Hz apart."""
+_LOW_LIMITS = np.array([0.1, 0.2, 0.7, 1.5], np.float32)
+"""How loud each of the lowest bins may be, beside all the others together. A voice seldom exceeds
+this, while an offset or a thump does.
+"""
+_LOW = len(_LOW_LIMITS)
+_RUMBLE_RATIO = 0.15
+"""A rumble's power at 125 and 187 Hz never falls below this share of the higher bins' level."""
+_HIGH_PASS = (_BINS**2 / np.hypot(_BINS**2, (400 / 62.5) ** 2)).clip(0.1).astype(np.float32)
+"""It is only for a rumble, because it also takes away the pitch by which a lone word is found."""
+_RUMBLE_LIMIT = 10
+"""Beside the filter, only an offset needs a limit. Silero finds less if the low bins are empty."""
+_HIGHER = _BINS >= _LOW
+_BANDS = np.column_stack(
+    [np.eye(len(_BINS), _LOW), _HIGHER, _HIGHER * _HIGH_PASS**2, -1 * np.isin(_BINS, (2, 3))]
+).astype(np.float32)
+"""The last is negative, so that its running maximum gives its minimum."""
 
 
 class VoiceDetector:
@@ -36,16 +66,58 @@ class VoiceDetector:
         spectra = np.abs(np.fft.rfft(steps * _WINDOW, norm="forward"))
         rumbles, drops = self._level(spectra)
         # With a loud voice in its memory, Silero takes a faint and different one for background.
-        first, *others = np.split(spectra.reshape(len(rows), -1), drops.nonzero()[0])
-        speech = np.concatenate([self._run(first), *(self._run(e, afresh=True) for e in others)])
+        runs = []
+        for at, run in enumerate(np.split(spectra.reshape(len(rows), -1), drops.nonzero()[0])):
+            if at:
+                self._h = self._c = np.zeros_like(self._h)
+            if len(run):
+                inputs = {"spectra": run, "h": self._h, "c": self._c}
+                found, self._h, self._c = silero.session().run(None, inputs)
+                runs.append(found[:, 0])
+        speech = np.concatenate(runs)
         held = rumbles * np.minimum(self._hangover(speech), _HANGOVER_PROBABILITY)
         return np.asarray(np.maximum(speech, held))
 
-    def _run(self, spectra: Floats, afresh: bool = False) -> Floats:
-        if afresh:
-            self._h = self._c = np.zeros_like(self._h)
-        if not len(spectra):
-            return np.zeros(0, np.float32)
-        inputs = {"spectra": spectra, "h": self._h, "c": self._c}
-        speech, self._h, self._c = silero.session().run(["speech", "next_h", "next_c"], inputs)
-        return np.asarray(speech[:, 0])
+
+class RunningMaximum:
+    """The largest of a stream's last `length` rows, at each row."""
+
+    def __init__(self, length: int, *row_shape: int) -> None:
+        self._recent: Floats = np.zeros((length - 1, *row_shape), np.float32)
+        self._offsets = np.arange(length)[:, None]
+
+    def __call__(self, rows: Floats) -> Floats:
+        recent = np.concatenate([self._recent, rows])
+        self._recent = recent[len(rows) :]
+        return np.asarray(recent.take(self._offsets + np.arange(len(rows)), axis=0).max(axis=0))
+
+
+class Leveller:
+    """Evens out what Silero hears, which misses speech that is faint or under a rumble.
+
+    It looks only back, so it does not matter how the stream is cut.
+    """
+
+    def __init__(self) -> None:
+        self._hold = RunningMaximum(_HELD_FRAMES, _BANDS.shape[1])
+        self._loudest, self._was_faint = RunningMaximum(2 * _HELD_FRAMES), False
+
+    def __call__(self, spectra: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Scale the magnitudes in place. They are by frame, step and bin.
+
+        Returns, for each frame, whether there is a rumble, and whether the level has just dropped.
+        """
+        held = self._hold(np.einsum("fsb,fsb->fb", spectra, spectra) @ _BANDS) + 1e-12
+        low, (higher, passed, steady) = held[:, :_LOW], held[:, _LOW:].T
+        rumbles = -steady > _RUMBLE_RATIO * higher
+        gains = np.where(rumbles[:, None], _HIGH_PASS, 1)
+        # The further a low bin is over its limit, the further under it is put.
+        limits = np.where(rumbles[:, None], _RUMBLE_LIMIT, _LOW_LIMITS)
+        gains[:, :_LOW] *= np.minimum(1, limits**2 * higher[:, None] / low)
+        power = np.where(rumbles, passed, higher) + (gains[:, :_LOW] ** 2 * low).sum(axis=1)
+        level = np.sqrt(power / _POWER_SCALE)
+        gains *= np.minimum(level.clip(_QUIET, _LOUD) / level, _MAX_GAIN)[:, None]
+        spectra *= gains[:, None]
+        faint = np.append(self._was_faint, level < _FAINT * self._loudest(level))
+        self._was_faint = faint[-1]
+        return rumbles, faint[1:] > faint[:-1]

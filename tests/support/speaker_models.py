@@ -59,7 +59,7 @@ def ge2e(folder: Path) -> Path:
     import torch
 
     bands = [
-        np.interp(fbank.filters().argmax(1) / 512, np.arange(201) / 400, row)
+        np.interp(fbank.FILTERS.argmax(1) / 512, np.arange(201) / 400, row)
         for row in mel.filters(40)
     ]
     typical = np.exp(np.interp(range(40), [0, 2, 11, 25, 39], [-4.5, -3.5, -6.5, -7.5, -9]))

@@ -11,7 +11,8 @@ import av
 
 from speechgate.app.transcribe.outputs import FORMATS
 from speechgate.audio import AudioError
-from speechgate.audio.demux import open_part, parts_of
+from speechgate.audio.demux import open_part
+from speechgate.audio.parts import parts_of
 
 _MEDIA_SUFFIXES = {
     *(".aac", ".ac3", ".aif", ".aiff", ".amr", ".caf", ".flac", ".m4a", ".m4b", ".mka", ".mp3"),

@@ -1,6 +1,8 @@
 """The diarization pipeline: follows a transcription, and labels its words with their speakers."""
 
 import asyncio
+import base64
+import io
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
@@ -11,26 +13,28 @@ from typing import TypeVar
 
 import numpy as np
 
-from speechgate.audio.decode import decode
+from speechgate.audio import SPEECH_RATE, AudioError
+from speechgate.audio.decode import decode, decode_mono
 from speechgate.audio.recording import Recording, in_worker
 from speechgate.audio.separation import count_separate_channels
 from speechgate.audio.tracks import TrackChoice
-from speechgate.audio.windows import Window
+from speechgate.audio.vad import FRAME
+from speechgate.audio.windows import Window, amplified
 from speechgate.core.concurrency import cancel_all
-from speechgate.core.errors import InvalidRequestError
+from speechgate.core.errors import InvalidRequestError, quoted
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling import host
 from speechgate.core.speakers.attribution import labelled, speakers_of
 from speechgate.core.speakers.clustering import cluster, match
 from speechgate.core.speakers.encoder import Pieces, SpeakerEncoder
-from speechgate.core.speakers.references import bad_reference, read_reference
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.stt.segments import Segment
 from speechgate.core.stt.transcription import Transcription
 from speechgate.core.stt.updates import Heard, Labelled, Transcript, Update, updates_of
 
 T = TypeVar("T")
+_MAX_REFERENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Diarization:
     ) -> AsyncGenerator[Update]:
         """A channel is labelled as it is heard. Voices are known only after the whole recording."""
         if self._model:
-            self._references = await self._read_references()
+            await self._read_references()
             track = TrackChoice(recording.track, [*filter(None, options.languages)])
             # Only the survey refers to the decoder, so its worker is free again when that ends.
             source = recording.file, recording.raw, track
@@ -129,7 +133,7 @@ class Diarization:
         needed = 1 if options.names and not options.references else 2
         return max(needed, options.fewest) <= channels <= (options.most or channels)
 
-    async def _read_references(self) -> list[Pieces]:
+    async def _read_references(self) -> None:
         names, urls = self._options.names, self._options.references
         if urls and len(urls) != len(names):
             raise InvalidRequestError(
@@ -137,12 +141,15 @@ class Diarization:
                 "known_speaker_names. Send one name for each reference.",
                 param="known_speaker_names",
             )
-        references = []
         for name, url in zip(names, urls, strict=False):
-            references.append(await self._submit(await self._run(read_reference(name, url))))
-            if not references[-1].embeddings:
-                raise bad_reference(name, "has no speech. Send 2 to 10 seconds of that person.")
-        return references
+            try:
+                pieces = await self._submit(await self._run(_reference_window(url)))
+                if not pieces.embeddings:
+                    raise AudioError("has no speech. Send 2 to 10 seconds of that person.")
+            except AudioError as error:
+                message = f"The reference for {quoted(name)} {error}"
+                raise InvalidRequestError(message, param="known_speaker_references") from error
+            self._references.append(pieces)
 
     async def _follow(self, window: Window) -> None:
         """Submit a window. Reading waits while too many are unfinished, as each holds its audio."""
@@ -162,3 +169,19 @@ class Diarization:
 
     async def _run(self, steps: host.Steps[T]) -> T:
         return await host.run_steps(steps, "speakers", self._record)
+
+
+def _reference_window(url: str) -> host.Steps[Window]:
+    """The audio in a base64 data URL, as one window."""
+    try:
+        # The media type is not needed, and a bare base64 string has none.
+        data = base64.b64decode("".join(url.rpartition(",")[2].split()), validate=True)
+    except ValueError:
+        raise AudioError("is not a data URL, as in data:audio/wav;base64,UklG…") from None
+    samples = np.zeros(0, np.float32)
+    for block in in_worker(decode_mono, io.BytesIO(data)):
+        if len(samples := np.append(samples, block)) > _MAX_REFERENCE_SECONDS * SPEECH_RATE:
+            raise AudioError(f"is longer than {_MAX_REFERENCE_SECONDS} seconds. Send 2 to 10.")
+        yield
+    samples = np.pad(samples, (0, FRAME - len(samples) % FRAME))
+    return Window(0, amplified(samples), np.ones(len(samples) // FRAME, np.float32))

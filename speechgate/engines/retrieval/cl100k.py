@@ -1,23 +1,25 @@
 """Turns OpenAI's token ids, which LangChain sends in place of text, back into text."""
 
 import base64
+import functools
 import hashlib
 import logging
 import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import httpx
 from huggingface_hub import constants
 
 from speechgate.core.errors import InvalidRequestError
+from speechgate.engines.weights import cache
 
 log = logging.getLogger(__name__)
 
 URL = "https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken"
+_TABLE, _TRIED = "cl100k_base.tiktoken", "cl100k_base.tried"
 _SHA256 = "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7"
 _TIKTOKEN_CACHE_NAME = "9b5ad71b2ce5302211f9c61530b329a4922fc6a4"
 """The name that tiktoken gives the table in its cache."""
@@ -30,15 +32,11 @@ _SPECIAL = {
 }
 
 
-def _cache_file() -> Path:
-    return Path(constants.HF_HOME, "speechgate", "cl100k_base.tiktoken")
-
-
 def _read_table() -> bytes | None:
     tiktoken_cache = os.environ.get("TIKTOKEN_CACHE_DIR") or Path(
         tempfile.gettempdir(), "data-gym-cache"
     )
-    for file in (_cache_file(), Path(tiktoken_cache, _TIKTOKEN_CACHE_NAME)):
+    for file in (cache.path(_TABLE), Path(tiktoken_cache, _TIKTOKEN_CACHE_NAME)):
         with suppress(OSError):
             if hashlib.sha256(table := file.read_bytes()).hexdigest() == _SHA256:
                 return table
@@ -47,16 +45,14 @@ def _read_table() -> bytes | None:
 
 def fetch_table(again: bool) -> None:
     """Download the table into the cache. A failed download is retried only if `again` is set."""
-    file = _cache_file()
-    tried = file.with_suffix(".tried")
+    file = cache.path(_TABLE)
     if file.is_file() and _read_table():
         return
     try:
         if not (table := _read_table()):
-            if constants.HF_HUB_OFFLINE or (tried.exists() and not again):
+            if constants.HF_HUB_OFFLINE or (cache.path(_TRIED).exists() and not again):
                 return
-            tried.parent.mkdir(parents=True, exist_ok=True)
-            tried.touch()
+            cache.mark(_TRIED)
             table = httpx.get(URL, timeout=5, follow_redirects=True).raise_for_status().content
         if hashlib.sha256(table).hexdigest() != _SHA256:
             raise ValueError("the download is damaged")
@@ -70,7 +66,7 @@ def fetch_table(again: bool) -> None:
         )
 
 
-@cache
+@functools.cache
 def _tokens() -> dict[int, bytes]:
     if not (table := _read_table()):
         raise InvalidRequestError(

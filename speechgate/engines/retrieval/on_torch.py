@@ -16,8 +16,6 @@ from speechgate.engines.retrieval.windows import WindowTokenizer
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.runtime.torch_device import import_extra, torch_device
 
-PRECISION = "float32"
-"""The default even on a GPU, because some models overflow in float16 without raising an error."""
 _MAX_WINDOW = 2**17
 
 
@@ -29,7 +27,6 @@ class TorchEncoder(TokenizingEncoder):
         folder: Path,
         prompts: Mapping[str, str],
         device: Device,
-        *,
         reranks: bool,
         precision: str,
         trust_remote_code: bool,

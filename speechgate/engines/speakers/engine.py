@@ -1,8 +1,8 @@
 """Runs pyannote's segmentation model on a window, then a speaker embedding model on its pieces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,8 @@ from speechgate.engines.speakers import segmentation
 _INPUTS_PER_THREAD = 3
 """This bounds a step at about 0.2 s on a CPU."""
 
-
-@dataclass
-class _Job:
-    window: Window
-    logits: list[Floats] = field(default_factory=list)
-    found: tuple[list[slice], Floats] | None = None
-    """The pieces' samples and links, once every chunk has been segmented."""
-    embeddings: list[Floats] = field(default_factory=list)
+_Job = Iterator[Pieces | None]
+"""Each item takes one step to make, and the last is the result."""
 
 
 class OnnxSpeakerEncoder(SpeakerEncoder):
@@ -54,33 +48,28 @@ class OnnxSpeakerEncoder(SpeakerEncoder):
             ) from error
 
     def start(self, window: Window) -> _Job:
-        return _Job(window)
+        samples = window.samples
+        logits = yield from self._map(self._segment, segmentation.chunks(samples))
+        spans, links = segmentation.find_pieces(logits, len(samples))
+        embeddings = yield from self._map(self._embed, [samples[span] for span in spans])
+        times = np.reshape([(span.start, span.stop) for span in spans], (-1, 2)) / SPEECH_RATE
+        yield Pieces(window.start + times, embeddings, links)
 
     def plan(self, job: _Job) -> Step:
-        return Step("embed" if job.found else "segment", inputs=0)
+        return Step(inputs=0)
 
     def step(self, jobs: Sequence[_Job]) -> list[Pieces | None]:
-        return [self._step(job) for job in jobs]
+        return [next(job) for job in jobs]
 
-    def _step(self, job: _Job) -> Pieces | None:
-        samples = job.window.samples
-        if not job.found:
-            if self._advance(self._segment, segmentation.chunks(samples), job.logits):
-                job.found = segmentation.find_pieces(job.logits, len(samples))
-            return None
-        spans, links = job.found
-        if not self._advance(self._embed, [samples[span] for span in spans], job.embeddings):
-            return None
-        times = np.reshape([(span.start, span.stop) for span in spans], (-1, 2)) / SPEECH_RATE
-        return Pieces(job.window.start + times, job.embeddings, links)
-
-    def _advance(
-        self, model: Callable[[Floats], Floats], inputs: list[Floats], outputs: list[Floats]
-    ) -> bool:
-        """Add the outputs for the next few inputs, and say whether that was the last of them."""
-        batch = inputs[len(outputs) :][: _INPUTS_PER_THREAD * self.threads]
-        outputs += [*self._pool.map(model, batch)]
-        return len(outputs) == len(inputs)
+    def _map(
+        self, model: Callable[[Floats], Floats], inputs: list[Floats]
+    ) -> Generator[None, None, list[Floats]]:
+        """The model's output for each input, a few in each step."""
+        outputs: list[Floats] = []
+        while batch := inputs[len(outputs) :][: _INPUTS_PER_THREAD * self.threads]:
+            outputs += self._pool.map(model, batch)
+            yield
+        return outputs
 
     def _segment(self, chunk: Floats) -> Floats:
         return _run(self._segmenter, chunk[None])

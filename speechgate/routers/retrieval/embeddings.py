@@ -12,8 +12,7 @@ from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.fields import types_in
 from speechgate.routers.http.json_body import JsonBody, JsonRoute
 from speechgate.routers.http.schemas import ok_response
-from speechgate.routers.retrieval import schemas
-from speechgate.routers.retrieval.reply import ROWS, json_reply, usage
+from speechgate.routers.retrieval.reply import ROWS, Embeddings, json_reply, usage
 
 router = APIRouter(tags=["Retrieval"], route_class=JsonRoute)
 
@@ -46,7 +45,7 @@ class EmbeddingsBody(JsonBody):
     truncate: bool | None = None
 
 
-@router.post("/v1/embeddings", responses=ok_response(schemas.Embeddings))
+@router.post("/v1/embeddings", responses=ok_response(Embeddings))
 async def embeddings(body: EmbeddingsBody, gateway: GatewayDep, record: RecordDep) -> Response:
     """Embed one text or several."""
     input_type = body.input_type.removeprefix("search_").replace("passage", "document")

@@ -1,10 +1,12 @@
-"""Builds the parts that embeddings and rerank replies have in common."""
+"""The replies of embeddings and rerank: their schemas for the OpenAPI document, and their JSON."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
+from typing import Literal
 
 import orjson
 from fastapi import Response
+from pydantic import BaseModel
 
 from speechgate.core.retrieval.pipeline import Encoded
 from speechgate.routers.http.streams import StreamedReply
@@ -12,6 +14,43 @@ from speechgate.routers.http.streams import StreamedReply
 ROWS = orjson.Fragment(b"[\0]")
 """Marks where a reply's list of results goes. JSON has no other unescaped NUL."""
 _PIECE_BYTES = 2**20
+
+
+class TokenUsage(BaseModel):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class Embedding(BaseModel):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+
+
+class Embeddings(BaseModel):
+    object: Literal["list"]
+    model: str
+    data: list[Embedding]
+    usage: TokenUsage
+
+
+class Ranked(BaseModel):
+    index: int
+    relevance_score: float
+    document: dict[str, str] | str | None = None
+
+
+class Ranking(BaseModel):
+    id: str
+    model: str
+    results: list[Ranked]
+    usage: TokenUsage
+
+
+class TeiRanked(BaseModel):
+    index: int
+    score: float
+    text: str | None = None
 
 
 def usage(encoded: Encoded) -> dict[str, int]:

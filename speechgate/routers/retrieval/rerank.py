@@ -17,13 +17,10 @@ from speechgate.core.retrieval.pipeline import RerankRequest
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
 from speechgate.routers.http.json_body import JsonBody, JsonRoute
 from speechgate.routers.http.schemas import ok_response
-from speechgate.routers.retrieval import schemas
-from speechgate.routers.retrieval.reply import ROWS, json_reply, usage
+from speechgate.routers.retrieval.reply import ROWS, Ranking, TeiRanked, json_reply, usage
 
 router = APIRouter(
-    tags=["Retrieval"],
-    route_class=JsonRoute,
-    responses=ok_response(schemas.Ranking | list[schemas.TeiRanked]),
+    tags=["Retrieval"], route_class=JsonRoute, responses=ok_response(Ranking | list[TeiRanked])
 )
 
 _INFINITY_PATH = "/infinity/rerank"

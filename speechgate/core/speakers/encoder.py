@@ -29,10 +29,6 @@ class Pieces:
     It is 0 on the diagonal, and for pieces too far apart to have been heard together.
     """
 
-    @property
-    def seconds(self) -> Floats:
-        return np.diff(self.times)[:, 0].astype(np.float32)
-
 
 class SpeakerEncoder(Model[Any, Pieces]):
     stage = "speakers"

@@ -1,7 +1,6 @@
 """sentence-transformers' Pooling, Dense and Normalize modules in NumPy, read from its files."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +19,7 @@ _MODES: dict[str, tuple[str, Callable[[Floats, range], Any]]] = {
     "max": ("max_tokens", lambda states, _: states.max(axis=0)),
     "mean": ("mean_tokens", lambda states, _: states.mean(axis=0)),
     "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", lambda s, _: s.sum(axis=0) / len(s) ** 0.5),
-    "weightedmean": (
-        "weightedmean_tokens",
-        lambda states, positions: np.average(states, 0, positions),
-    ),
+    "weightedmean": ("weightedmean_tokens", lambda s, positions: np.average(s, 0, positions)),
     "lasttoken": ("lasttoken", lambda states, _: states[-1]),
 }
 _ACTIVATIONS: dict[str, _Step] = {
@@ -63,11 +59,7 @@ class Pooling:
                 self._modes = _modes(config)
                 self._unpooled = {} if config.get("include_prompt", True) else prompt_lengths
             elif kind(module) == "Dense":
-                weights = Checkpoint(module_folder, prefix="linear.")
-                config = read_json(module_folder / "config.json")
-                bias = weights["bias"] if config.get("bias", True) else 0
-                self._steps.append(partial(_linear, weights["weight"].astype(np.float32), bias))
-                self._steps.append(_ACTIVATIONS[_activation(config)])
+                self._steps.append(_dense(module_folder))
             elif kind(module) == "Normalize":
                 self._steps.append(_normalize)
 
@@ -95,8 +87,11 @@ def _activation(config: dict[str, Any]) -> str:
     return str(config.get("activation_function", "Tanh")).rpartition(".")[2]
 
 
-def _linear(weight: Floats, bias: Any, rows: Floats) -> Any:
-    return rows @ weight.T + bias
+def _dense(folder: Path) -> _Step:
+    config, weights = read_json(folder / "config.json"), Checkpoint(folder, prefix="linear.")
+    weight, activation = weights["weight"].astype(np.float32), _ACTIVATIONS[_activation(config)]
+    bias = weights["bias"] if config.get("bias", True) else 0
+    return lambda rows: activation(rows @ weight.T + bias)
 
 
 def _normalize(rows: Floats) -> Any:

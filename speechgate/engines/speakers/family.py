@@ -53,11 +53,9 @@ class SpeakerSettings(ModelSettings):
 
 def fetch_graph(model: str) -> Path:
     # A graph may keep its weights beside it, in model.onnx_data or model.onnx.data.
-    folder = hub.fetch(model, [f"{name}*" for name in _GRAPHS], lambda at: bool(_graph_in(at)))
-    if not (graph := _graph_in(folder)):
-        raise StartupError(f"{model} has neither {' nor '.join(_GRAPHS)}")
-    return graph
-
-
-def _graph_in(folder: Path) -> Path | None:
-    return next((folder / name for name in _GRAPHS if (folder / name).is_file()), None)
+    patterns = [f"{name}*" for name in _GRAPHS]
+    folder = hub.fetch(model, patterns, lambda at: any((at / name).is_file() for name in _GRAPHS))
+    for name in _GRAPHS:
+        if (folder / name).is_file():
+            return folder / name
+    raise StartupError(f"{model} has neither {' nor '.join(_GRAPHS)}")

@@ -2,38 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from speechgate.audio import Floats
 from speechgate.core.engine import CPU_STEP, Model, Step
 from speechgate.core.tts.synthesizer import AudioChunk
 
-
-class Spectrogram(NamedTuple):
-    mel: Floats
-    kept: slice
-    """The tokens to keep from this window. The others overlap a neighbouring window's."""
+Result = AudioChunk | list[int]
 
 
 @dataclass(eq=False)
-class TokenizeJob:
-    """Tokenizes one recording. The result is all of its token ids."""
-
-    spectrograms: Iterator[Spectrogram | None]
-    """Each advance reads more of the file, and gives None if that completed no window."""
-    current: Spectrogram | None = None
-    ids: list[int] = field(default_factory=list)
+class CodecJob:
+    work: Iterator[Result | Step]
+    """Each advance is one step. It gives a result, or says what kind of step comes next."""
+    next_step: Step = CPU_STEP
 
 
-@dataclass(eq=False)
-class RenderJob:
-    """Turns tokens into audio. Its results are the chunks."""
-
-    pieces: Iterator[AudioChunk]
-
-
-class Codec(Model[TokenizeJob | RenderJob, Any]):
+class Codec(Model[CodecJob, Any]):
     rate: int
     """Tokens per second of audio."""
     size: int
@@ -42,32 +28,22 @@ class Codec(Model[TokenizeJob | RenderJob, Any]):
     """The model can also turn tokens back into audio."""
 
     @abstractmethod
-    def spectrograms(self, read: Callable[[], Iterable[Floats]]) -> Iterator[Spectrogram | None]:
-        """The windows to tokenize, made in CPU steps. `read` gives the recording from its start."""
-
-    @abstractmethod
-    def tokenize(self, mel: Floats) -> list[int]: ...
+    def tokenize(self, read: Callable[[], Iterable[Floats]]) -> Iterator[list[int] | Step]:
+        """A job's work, which ends with all the ids. `read` gives the recording from its start."""
 
     @abstractmethod
     def render(self, ids: Sequence[int], voice: Floats | None) -> Iterator[AudioChunk]:
         """The audio, generated lazily a chunk at a time. All but the last chunk have `more`."""
 
-    def plan(self, job: TokenizeJob | RenderJob) -> Step:
-        return CPU_STEP if isinstance(job, TokenizeJob) and not job.current else Step()
+    def plan(self, job: CodecJob) -> Step:
+        return job.next_step
 
-    def is_last(self, result: AudioChunk | list[int]) -> bool:
+    def is_last(self, result: Result) -> bool:
         return not (isinstance(result, AudioChunk) and result.more)
 
-    def step(self, jobs: Sequence[TokenizeJob | RenderJob]) -> list[AudioChunk | list[int] | None]:
+    def step(self, jobs: Sequence[CodecJob]) -> list[Result | None]:
         [job] = jobs
-        if isinstance(job, RenderJob):
-            return [next(job.pieces)]
-        if job.current:
-            job.ids += self.tokenize(job.current.mel)[job.current.kept]
-            job.current = None
+        if isinstance(outcome := next(job.work), Step):
+            job.next_step = outcome
             return [None]
-        try:
-            job.current = next(job.spectrograms)
-        except StopIteration:
-            return [job.ids]
-        return [None]
+        return [outcome]

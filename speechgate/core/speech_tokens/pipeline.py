@@ -8,11 +8,12 @@ from speechgate.audio.decode import decode_mono
 from speechgate.audio.demux import scan_duration
 from speechgate.audio.offset import centred
 from speechgate.audio.recording import check_length, in_worker
+from speechgate.core.engine import CPU_STEP, Step
 from speechgate.core.errors import InvalidRequestError, ModelNotFoundError
 from speechgate.core.models import LoadedModel
 from speechgate.core.requests.record import Record
 from speechgate.core.scheduling import host
-from speechgate.core.speech_tokens.codec import Codec, RenderJob, Spectrogram, TokenizeJob
+from speechgate.core.speech_tokens.codec import Codec, CodecJob
 from speechgate.core.speech_tokens.voice import read_voice
 from speechgate.core.tts.audio_stream import AudioStream, OutputFormat
 
@@ -38,15 +39,14 @@ async def tokenize(
             check_length(seconds_read, max_seconds)
             yield centred(block)
 
-    def spectrograms() -> Iterator[Spectrogram | None]:
+    def work() -> Iterator[list[int] | Step]:
         for seconds in in_worker(scan_duration, file):
             check_length(seconds - 1, max_seconds)
-            yield None
-        yield from model.engine.spectrograms(read)
+            yield CPU_STEP
+        yield from model.engine.tokenize(read)
 
-    job = TokenizeJob(spectrograms())
     try:
-        ids: list[int] = await model.scheduler.submit(model.engine, job, record)
+        ids: list[int] = await model.scheduler.submit(model.engine, CodecJob(work()), record)
         if not ids:
             raise AudioError(f"is shorter than one token, which is {1000 // model.engine.rate} ms.")
     except AudioError as error:
@@ -70,12 +70,12 @@ class Detokenization(AudioStream):
         self._codec, self._ids, self._voice = model.engine, ids, voice
         record.tokens = record.measures["total_tokens"] = len(ids)
 
-    async def _passages(self) -> AsyncGenerator[RenderJob]:
+    async def _passages(self) -> AsyncGenerator[CodecJob]:
         try:
             voice = await host.run(read_voice, self._voice) if self._voice else None
         except AudioError as error:
             raise InvalidRequestError(f"'reference' {error}", param="reference") from error
-        yield RenderJob(self._codec.render(self._ids, voice))
+        yield CodecJob(self._codec.render(self._ids, voice), Step())
 
 
 def _check(model: LoadedModel[Codec], ids: Sequence[int], max_seconds: float) -> None:

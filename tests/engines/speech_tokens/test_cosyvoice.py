@@ -17,7 +17,7 @@ from benchmarks.harness.audio import SENTENCE, decoded, samples_of, wer
 from benchmarks.harness.server import only, serve
 from speechgate.audio.mel import log_mel, scaled
 from speechgate.core.errors import StartupError
-from speechgate.core.speech_tokens.codec import TokenizeJob
+from speechgate.core.speech_tokens.codec import CodecJob
 from speechgate.engines.runtime.devices import Device
 from speechgate.engines.speech_tokens.cosyvoice import decoder
 from speechgate.engines.speech_tokens.cosyvoice.family import CosyVoice
@@ -46,8 +46,10 @@ def test_the_spectrogram_and_the_merge_of_windows_are_s3tokenizers(spoken, tmp_p
     np.testing.assert_allclose(scaled(mel, mel.max()), theirs, atol=1e-3)
 
     codec = CosyVoice(write_graphs(tmp_path), False, None, Device(1))
-    windows = [codec.tokenize(theirs[:, at : at + 3000]) for at in range(0, theirs.shape[1], 2600)]
-    [ours] = codec.run([TokenizeJob(codec.spectrograms(lambda: blocks))])
+    windows = [
+        codec.tokenize_window(theirs[:, at : at + 3000]) for at in range(0, theirs.shape[1], 2600)
+    ]
+    [ours] = codec.run([CodecJob(codec.tokenize(lambda: blocks))])
     np.testing.assert_allclose(ours, s3tokenizer.merge_tokenized_segments(windows, 4, 25), atol=1)
 
 

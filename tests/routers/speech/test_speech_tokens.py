@@ -43,7 +43,7 @@ def test_every_length_gives_25_ids_a_second_and_windows_join_without_a_seam(
     assert (len(reply["tokens"]), reply["rate"]) == (round(25 * seconds), 25)
     assert reply["text"] == "".join(f"<|audio_{id}|>" for id in reply["tokens"])
     mel = np.concatenate([*log_mel([samples_of(file)], 128)], axis=1)
-    at_once = CosyVoice(folder, False, None, Device(1)).tokenize(scaled(mel, mel.max()))
+    at_once = CosyVoice(folder, False, None, Device(1)).tokenize_window(scaled(mel, mel.max()))
     np.testing.assert_allclose(reply["tokens"], at_once, atol=1)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from speechgate.audio import SPEECH_RATE, AudioError, Floats
 from speechgate.audio.mel import log_mel, scaled
+from speechgate.core.engine import CPU_STEP, Step
 from speechgate.core.errors import GatewayError, StartupError
-from speechgate.core.speech_tokens.codec import Codec, Spectrogram, TokenizeJob
+from speechgate.core.speech_tokens.codec import Codec, CodecJob
 from speechgate.core.speech_tokens.voice import read_voice
 from speechgate.core.tts.synthesizer import AudioChunk
 from speechgate.engines.family import Load, ModelSettings
@@ -73,22 +74,26 @@ class CosyVoice(Codec):
         if self.decodes:
             list(self._decoder.render(ids, None))
 
-    def spectrograms(self, read: Callable[[], Iterable[Floats]]) -> Iterator[Spectrogram | None]:
+    def tokenize(self, read: Callable[[], Iterable[Floats]]) -> Iterator[list[int] | Step]:
         # The spectrogram's floor is relative to its peak, so a first pass finds the peak.
         peak = -np.inf
         for count, mel in enumerate(log_mel(read(), _BINS), 1):
             peak = max(peak, float(mel.max()))
             if count % 20 == 0:
-                yield None
-        buffer, skip = np.zeros((_BINS, 0), np.float32), 0
+                yield CPU_STEP
+        ids, buffer, skip = [], np.zeros((_BINS, 0), np.float32), 0
         edge = _OVERLAP // 2 // _FRAMES_PER_TOKEN
         for mel in log_mel(read(), _BINS):
             buffer = np.concatenate([buffer, scaled(mel, peak)], axis=1)
             while buffer.shape[1] > _WINDOW:
-                yield Spectrogram(buffer[:, :_WINDOW], slice(skip, -edge))
+                yield Step()
+                ids += self.tokenize_window(buffer[:, :_WINDOW])[skip:-edge]
+                yield CPU_STEP
                 buffer, skip = buffer[:, _WINDOW - _OVERLAP :], edge
         if buffer.shape[1] >= _FRAMES_PER_TOKEN:
-            yield Spectrogram(buffer, slice(skip, None))
+            yield Step()
+            ids += self.tokenize_window(buffer)[skip:]
+        yield ids
 
     def render(self, ids: Sequence[int], voice: Floats | None) -> Iterator[AudioChunk]:
         yield from self._decoder.render(ids, self._voice if voice is None else self._prompt(voice))
@@ -97,10 +102,10 @@ class CosyVoice(Codec):
         return self._decoder.prompt(voice, self._all_ids(voice))
 
     def _all_ids(self, samples: Floats) -> list[int]:
-        ids: list[int] = self.run([TokenizeJob(self.spectrograms(lambda: [samples]))])[0]
+        ids: list[int] = self.run([CodecJob(self.tokenize(lambda: [samples]))])[0]
         return ids
 
-    def tokenize(self, mel: Floats) -> list[int]:
+    def tokenize_window(self, mel: Floats) -> list[int]:
         frames, names = mel.shape[1], [each.name for each in self._tokenizer.get_inputs()]
         values = (np.ascontiguousarray(mel[None]), np.array([frames], np.int32))
         ids = self._tokenizer.run(None, dict(zip(names, values, strict=True)))[0].ravel()

@@ -1,19 +1,24 @@
 """The items of a conversation, and the chat messages that stand for them."""
 
 import asyncio
+import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from speechgate.core.chat.server import Json
-from speechgate.core.conversation.playback import Playback
 from speechgate.core.requests.record import new_id
+from speechgate.core.tts.speech import Mark
 
 Role = Literal["system", "user", "assistant"]
 
 _ITEM_CHARACTERS = 50
 """What an item counts for beside its text, so that empty items cannot pile up."""
 _NO_OUTPUT = "The function has not returned yet."
+_SPACED_LETTER = "[0-9A-Za-z'\u00c0-\u0dff]"
 
 
 @dataclass(eq=False)
@@ -25,6 +30,43 @@ class Item:
     @property
     def size(self) -> int:
         return len(self.text) + _ITEM_CHARACTERS
+
+
+@dataclass
+class Playback:
+    """Works out which words of a spoken message the listener has heard."""
+
+    marks: list[Mark]
+    """Where each sentence ends. The list grows as the sentences are synthesized."""
+    sent: float = 0.0
+    """Seconds of audio that the listener has been sent."""
+    stopped_at: float | None = None
+    """The position in the audio at which the listener stopped playing it."""
+    _ends_at: float = field(default=0.0, init=False)
+
+    def add(self, seconds: float) -> None:
+        self.sent += seconds
+        self._ends_at = max(self._ends_at, time.monotonic()) + seconds
+
+    @property
+    def remaining(self) -> float:
+        """Seconds of audio still to be heard by a listener who plays it as soon as it arrives."""
+        return max(0.0, self._ends_at - time.monotonic())
+
+    def interrupt(self) -> None:
+        """Stop playback now, unless the listener has said where it stopped."""
+        if self.stopped_at is None:
+            self.stopped_at = self.sent - self.remaining
+
+    def heard(self, text: str) -> str:
+        """The whole words of `text` that were played. Within a sentence, the pace is even."""
+        if self.stopped_at is None:
+            return text
+        seconds, characters = zip(Mark(0, 0), *self.marks, strict=True)
+        end = round(np.interp(self.stopped_at, seconds, characters))
+        while end and re.fullmatch(_SPACED_LETTER * 2, text[end - 1 : end + 1]):
+            end -= 1
+        return text[:end].rstrip()
 
 
 @dataclass(eq=False, kw_only=True)

@@ -9,8 +9,7 @@ from itertools import takewhile
 from speechgate.core.chat.server import Json
 from speechgate.core.conversation.events import Events
 from speechgate.core.conversation.history import History
-from speechgate.core.conversation.items import Item, Message
-from speechgate.core.conversation.playback import Playback
+from speechgate.core.conversation.items import Item, Message, Playback
 from speechgate.core.conversation.response import Response, ResponseOptions, ResponseState
 from speechgate.core.errors import InvalidRequestError, OverloadedError, public_error
 from speechgate.core.gateway import Gateway
@@ -126,8 +125,8 @@ class Responder:
                 playback.stopped_at = playback.sent
             self._end(response, ResponseState.FAILED)
         else:
-            cut_short = response.completion.cut_short
-            self._end(response, ResponseState.CUT_SHORT if cut_short else ResponseState.COMPLETED)
+            state = ResponseState.CUT_SHORT if response.cut_short else ResponseState.COMPLETED
+            self._end(response, state)
 
     def _pieces(self, response: Response, items: Sequence[Item]) -> AsyncGenerator[str | bytes]:
         """The response's text and its audio, in the order that they are made."""
@@ -149,7 +148,7 @@ class Responder:
             return
         call = await self._gateway.chat(response.record, response.options.model)
         chunks = call.stream(response.options.chat_body(items))
-        async with aclosing(response.completion.text(chunks, self._admission.limits)) as texts:
+        async with aclosing(response.read(chunks, self._admission.limits)) as texts:
             async for text in texts:
                 yield text
 
@@ -189,7 +188,7 @@ class Responder:
             response.message.status = "completed" if completed else "incomplete"
             self._events.output_done(response, response.message)
         # Calls are announced last, so that a client never runs one of an unfinished response.
-        for call in response.completion.calls if completed else ():
+        for call in response.calls if completed else ():
             if not call.call_id or self.history.has_call(call.call_id):
                 call.call_id = new_id("call")
             call.text = call.text or "{}"

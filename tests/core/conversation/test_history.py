@@ -2,9 +2,14 @@
 
 import pytest
 
-from speechgate.core.conversation import playback
 from speechgate.core.conversation.history import History
-from speechgate.core.conversation.items import FunctionCall, FunctionOutput, Message, chat_messages
+from speechgate.core.conversation.items import (
+    FunctionCall,
+    FunctionOutput,
+    Message,
+    Playback,
+    chat_messages,
+)
 from speechgate.core.tts.speech import Mark
 
 
@@ -13,14 +18,16 @@ from speechgate.core.tts.speech import Mark
     [(0, ""), (0.5, "Good"), (1, "Good morning."), (2.2, "Good morning. It isn't")],
 )
 def test_only_whole_words_that_were_played_are_kept(seconds, heard):
-    played = playback.Playback([Mark(1, 13), Mark(3, 30)], stopped_at=seconds)
+    played = Playback([Mark(1, 13), Mark(3, 30)], stopped_at=seconds)
     assert played.heard("Good morning. It isn't cold. Never synthesized.") == heard
 
 
 def test_playback_waits_for_audio_that_comes_late(monkeypatch):
     clock = [100.0]
-    monkeypatch.setattr(playback, "time", type("Time", (), {"monotonic": lambda: clock[0]}))
-    played = playback.Playback([])
+    monkeypatch.setattr(
+        "speechgate.core.conversation.items.time", type("Time", (), {"monotonic": lambda: clock[0]})
+    )
+    played = Playback([])
     played.add(1)
     clock[0] += 5
     played.add(2)

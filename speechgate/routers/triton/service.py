@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from typing import Any
 
 import grpc
@@ -16,8 +16,7 @@ from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.keys import Key
 from speechgate.core.requests.record import Record, acting_as, request_id
 from speechgate.core.stt.recognizer import RecognitionOptions
-from speechgate.routers.triton import tensors
-from speechgate.routers.triton.intake import Message, read_in_turn
+from speechgate.routers.triton.message import INPUTS, OUTPUT, Message
 
 OPERATION = "triton"
 _SERVICE = "inference.GRPCInferenceService"
@@ -36,6 +35,7 @@ _STATUS_CODES: dict[type[Exception], grpc.StatusCode] = {
     errors.StoppedError: grpc.StatusCode.CANCELLED,
 }
 _CONCURRENT_READS = 2
+_TURN_SECONDS = 1.0
 _DEADLINE_MARGIN = 0.02
 """Seconds to time out early, because gRPC's own deadline looks like a client disconnect."""
 _UPLOAD_STALL_FACTOR = 5
@@ -77,9 +77,8 @@ class Service:
     def _check_model(self, request: Any, key: Key) -> None:
         self._health.require_ready()
         with acting_as(key):
-            self._gateway.check_transcription(
-                _model(request.name, request.version), RecognitionOptions()
-            )
+            model = _model(request.name, request.version)
+            self._gateway.check_transcription(model, RecognitionOptions())
 
     def model_ready(self, request: Any, context: Context) -> dict[str, Any]:
         key = self._key(context, optional=True)
@@ -91,21 +90,31 @@ class Service:
 
     def model_metadata(self, request: Any, context: Context) -> dict[str, Any]:
         self._check_model(request, self._key(context, self._open_listings))
-        inputs = [{"name": n, "datatype": d, "shape": s} for n, (d, s) in tensors.INPUTS.items()]
+        inputs = [{"name": n, "datatype": d, "shape": s} for n, (d, s) in INPUTS.items()]
         metadata_fields = {"name": request.name, "versions": ["1"], "platform": "speechgate"}
-        return metadata_fields | {"inputs": inputs, "outputs": [tensors.OUTPUT]}
+        return metadata_fields | {"inputs": inputs, "outputs": [OUTPUT]}
 
     async def infer(self, _: Any, context: Context) -> Any:
         record, limits = _record(context), self._admission.limits
         async with _abort_on_error(context, record.id), self._admit(record, context):
             record.receiving = True
             async with limits.stall_timeout("The request did not arrive", _UPLOAD_STALL_FACTOR):
-                message = await read_in_turn(context, self._read_turns)
+                message = await self._read_in_turn(context)
             record.receiving = False
             async with aclosing(self._partial_transcripts(record, message)) as texts:
                 async for text in texts:
                     transcript = text
-            return tensors.reply(message.header, transcript).SerializeToString()
+            return message.reply(transcript).SerializeToString()
+
+    async def _read_in_turn(self, context: Context) -> Message:
+        """gRPC tells a message's size only once all of it is in memory, too late to refuse it. So
+        calls take turns to be read. A turn is short, so that a slow sender holds up no others.
+        """
+        with ExitStack() as stack:
+            async with self._read_turns:
+                stack.callback((reading := asyncio.ensure_future(context.read())).cancel)
+                await asyncio.wait([reading], timeout=_TURN_SECONDS)
+            return Message(await reading)
 
     async def stream_infer(self, _: Any, context: Context) -> None:
         """Serve a stream of requests.
@@ -129,14 +138,12 @@ class Service:
                 await context.write(messages.ModelStreamInferResponse(**fields).SerializeToString())
 
         record = _record(context)
+        texts = self._partial_transcripts(record, message)
         try:
-            async with (
-                self._admit(record, context),
-                aclosing(self._partial_transcripts(record, message)) as texts,
-            ):
+            async with self._admit(record, context), aclosing(texts):
                 async for text in texts:
                     record.mark_output()
-                    await write(infer_response=tensors.reply(message.header, text))
+                    await write(infer_response=message.reply(text))
         except (errors.StalledError, errors.DeadlineError):
             raise
         except Exception as error:

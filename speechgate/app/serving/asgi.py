@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware.cors import CORSMiddleware
 
@@ -38,14 +37,8 @@ from speechgate.routers.speech import tokens as speech_tokens
 from speechgate.routers.transcription import alignments, bazarr
 from speechgate.routers.transcription import routes as transcriptions
 
-_UPLOAD_ROUTERS = (transcriptions.router, alignments.router, bazarr.router, speech_tokens.router)
-_JSON_ROUTERS = (
-    speech.router,
-    embeddings.router,
-    rerank.router,
-    chat.router,
-    client_secrets.router,
-)
+_UPLOAD_MODULES = (transcriptions, alignments, bazarr, speech_tokens)
+_JSON_MODULES = (speech, embeddings, rerank, chat, client_secrets)
 _EXPOSED_HEADERS = (
     "x-request-id",
     "server-timing",
@@ -110,20 +103,16 @@ def create_app(
     core.monitor.watch(REALTIME)
     core.monitor.watch(REALTIME_RESPONSE)
 
+    # A route function's name is the `operation` label in metrics and logs.
     model_routes: dict[str, ModelRoute] = {}
-    for router in (*_UPLOAD_ROUTERS, *_JSON_ROUTERS):
-        app.include_router(router)
-        for route in router.routes:
-            assert isinstance(route, APIRoute)
-            upload = any(router is each for each in _UPLOAD_ROUTERS)
-            # A route function's name is the `operation` label in metrics and logs.
-            model_routes[route.path] = ModelRoute(route.name, upload)
+    for module in (*_UPLOAD_MODULES, *_JSON_MODULES):
+        app.include_router(module.router)
+        for route in module.router.routes:
+            model_routes[route.path] = ModelRoute(route.name, upload=module in _UPLOAD_MODULES)
             core.monitor.watch(route.name)
     # Routes are tried in order, so these come after the busy ones.
-    app.include_router(operations.router)
-    app.include_router(models.router)
-    app.include_router(console.router)
-    app.include_router(realtime.router)
+    for module in (operations, models, console, realtime):
+        app.include_router(module.router)
 
     proxied = broadcast is not None
     app.add_middleware(RequestMiddleware, core, settings, model_routes, proxied)

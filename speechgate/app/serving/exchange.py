@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -49,12 +49,14 @@ class Exchange:
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            headers = Headers(raw=message["headers"])
+            headers = MutableHeaders(raw=[*message["headers"]])
             self._is_event_stream = headers.get("content-type", "").startswith(EVENT_STREAM)
             self._closes |= _says_close(headers)
-            await self._send_with_timeout(
-                {**message, "headers": [*message["headers"], *self._extra_headers()]}
-            )
+            if self._id:
+                headers.append("x-request-id", self._id)
+            if self.record:
+                headers.append("server-timing", _server_timing(self.record))
+            await self._send_with_timeout({**message, "headers": headers.raw})
             self._started = True
             return
         body, more = message.get("body", b""), message.get("more_body", False)
@@ -138,13 +140,10 @@ class Exchange:
             self._stalled = True
             raise StalledError(f"The reply was not read for {self._stall_seconds:g} s.") from None
 
-    def _extra_headers(self) -> list[tuple[bytes, bytes]]:
-        headers = {"x-request-id": self._id} if self._id else {}
-        if record := self.record:
-            timings = record.timings() | {"total": record.elapsed}
-            entries = (f"{stage};dur={1000 * seconds:.1f}" for stage, seconds in timings.items())
-            headers["server-timing"] = ", ".join(entries)
-        return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+def _server_timing(record: Record) -> str:
+    timings = record.timings() | {"total": record.elapsed}
+    return ", ".join(f"{stage};dur={1000 * seconds:.1f}" for stage, seconds in timings.items())
 
 
 def _says_close(headers: Headers) -> bool:

@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ from speechgate.routers.http.uploads import is_multipart
 
 log = logging.getLogger(__name__)
 
-_PUBLIC_PATHS = "/|/console/.*|/health|/ready|/docs|/openapi.json"
+_PUBLIC_PATHS = re.compile("/|/console/.*|/health|/ready|/docs|/openapi.json")
 _LISTING_PATHS = re.compile("/v1/models(/.*)?|/v1/audio/models|/v1/audio/voices")
 
 
@@ -47,34 +48,25 @@ class ModelRoute(NamedTuple):
     upload: bool
 
 
+@dataclass
 class RequestMiddleware:
-    def __init__(
-        self,
-        app: ASGIApp,
-        core: Core,
-        settings: Settings,
-        model_routes: Mapping[str, ModelRoute],
-        proxied: bool,
-    ) -> None:
-        """`proxied` is true behind Ray's proxy.
-
-        That proxy adds the x-request-id header itself, and aborts a reply only if the app raises.
-        """
-        self._app, self._core, self._proxied = app, core, proxied
-        self._model_routes = model_routes
-        self._public_paths = re.compile(_PUBLIC_PATHS + "|/metrics" * settings.open_metrics)
-        self._open_listings = settings.open_listings
+    app: ASGIApp
+    core: Core
+    settings: Settings
+    model_routes: Mapping[str, ModelRoute]
+    proxied: bool
+    """Ray's proxy is in front. It adds x-request-id, and aborts a reply only if the app raises."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self.app(scope, receive, send)
             return
         headers = Headers(scope=scope)
         id = request_id(headers.get("x-request-id", ""))
-        stall_seconds = self._core.admission.limits.stall_seconds
-        exchange = Exchange(scope, receive, send, None if self._proxied else id, stall_seconds)
+        stall_seconds = self.core.admission.limits.stall_seconds
+        exchange = Exchange(scope, receive, send, None if self.proxied else id, stall_seconds)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        route = self._model_routes.get(path) if scope["method"] == "POST" else None
+        route = self.model_routes.get(path) if scope["method"] == "POST" else None
         try:
             if route:
                 await self._serve(scope, headers, exchange, route, id)
@@ -83,7 +75,7 @@ class RequestMiddleware:
                 if path == "/openapi.json":  # FastAPI would build it on the event loop
                     await asyncio.to_thread(scope["app"].openapi)
                 with acting_as(key):
-                    await self._app(scope, exchange.receive, exchange.send)
+                    await self.app(scope, exchange.receive, exchange.send)
         except ConnectionAbortedError:
             pass
         except Exception as error:
@@ -93,22 +85,22 @@ class RequestMiddleware:
                 log_fault(id, error)
             with suppress(StalledError):
                 await exchange.fail(error_response(error, id), scope)
-            if self._proxied and exchange.incomplete:
+            if self.proxied and exchange.incomplete:
                 raise ConnectionAbortedError(f"{id} failed after its reply had begun") from None
         await exchange.linger()
 
     def _key(self, path: str, headers: Headers) -> Key:
-        if self._public_paths.fullmatch(path):
+        if _PUBLIC_PATHS.fullmatch(path) or (path == "/metrics" and self.settings.open_metrics):
             return NO_KEY
-        optional = self._open_listings and bool(_LISTING_PATHS.fullmatch(path))
-        return self._core.admission.keys.check(headers.get("authorization", ""), optional)
+        optional = self.settings.open_listings and bool(_LISTING_PATHS.fullmatch(path))
+        return self.core.admission.keys.check(headers.get("authorization", ""), optional)
 
     async def _serve(
         self, scope: Scope, headers: Headers, exchange: Exchange, route: ModelRoute, id: str
     ) -> None:
         record = Record(route.operation, id, timeout=_timeout(headers))
         scope["record"] = exchange.record = record
-        admission, upload = self._core.admission, route.upload and is_multipart(headers)
+        admission, upload = self.core.admission, route.upload and is_multipart(headers)
         async with admission.admit(record, headers.get("authorization", "")):
             if "x-request-timeout" in headers and record.timeout is None:
                 raise InvalidRequestError(
@@ -116,7 +108,7 @@ class RequestMiddleware:
                 )
             # A declared size can get a request refused early, but only bytes that arrive are held.
             declared = int(headers.get("content-length", 0))
-            self._core.admission.limits.check_body(declared, upload)
+            admission.limits.check_body(declared, upload)
             if upload:
                 admission.check_spool(record, declared)
             else:
@@ -125,14 +117,14 @@ class RequestMiddleware:
                 scope["memory"] = memory
                 exchange.on_sent = partial(self._finish, record, memory)
                 count = partial(self._count, record, memory, upload)
-                await exchange.run(self._app, scope, record, count)
+                await exchange.run(self.app, scope, record, count)
 
     def _count(self, record: Record, memory: Hold, upload: bool, size: int) -> None:
         """Hold the `size` bytes of the body that have arrived."""
-        self._core.admission.limits.check_body(size, upload)
+        self.core.admission.limits.check_body(size, upload)
         try:
             if upload:
-                self._core.admission.reserve_spool(record, size)
+                self.core.admission.reserve_spool(record, size)
             else:
                 memory.resize(size)
         except OverloadedError:
@@ -143,7 +135,7 @@ class RequestMiddleware:
 
     def _finish(self, record: Record, memory: Hold) -> None:
         memory.resize(0)
-        self._core.requests.finish(record, None)
+        self.core.requests.finish(record, None)
 
 
 def _timeout(headers: Headers) -> float | None:

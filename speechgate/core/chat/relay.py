@@ -24,24 +24,20 @@ class Upstream:
     aliases: Sequence[str] = ()
     models: list[NamedModel[ChatServer]] = field(default_factory=list)
     failure: GatewayError | None = None
-    _refreshed_at: float = -math.inf
+    refreshed_at: float = -math.inf
     _refresh_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def __post_init__(self) -> None:
         if self.model:
             self.models = [NamedModel(ModelTask.CHAT, self.model, self.aliases, self.server)]
 
-    @property
-    def never_asked(self) -> bool:
-        return not (self.model or self._refreshed_at > -math.inf)
-
     async def refresh(self) -> None:
         """Fetch the model list if it is stale: the server may start late, or gain models."""
         async with self._refresh_lock:
-            fresh = time.monotonic() < self._refreshed_at + _MODEL_LIST_TTL
+            fresh = time.monotonic() < self.refreshed_at + _MODEL_LIST_TTL
             if self.model or (self.models and fresh):
                 return
-            if self.failure and time.monotonic() < self._refreshed_at + 1:
+            if self.failure and time.monotonic() < self.refreshed_at + 1:
                 return
             try:
                 names, self.failure = await self.server.models(), None
@@ -49,7 +45,7 @@ class Upstream:
                 self.failure = error
             else:
                 self.models = [NamedModel(ModelTask.CHAT, name, (), self.server) for name in names]
-            self._refreshed_at = time.monotonic()
+            self.refreshed_at = time.monotonic()
 
 
 class ChatModels:
@@ -93,7 +89,8 @@ class ChatModels:
         """Wait for the servers that were never asked. The others are asked in the background, so
         that one that is down does not delay every request.
         """
-        await asyncio.gather(*(each.refresh() for each in self.upstreams if each.never_asked))
+        never_asked = (each for each in self.upstreams if each.refreshed_at == -math.inf)
+        await asyncio.gather(*(each.refresh() for each in never_asked if not each.model))
         if not self._updating or self._updating.done():
             self._updating = asyncio.create_task(self.all())
 

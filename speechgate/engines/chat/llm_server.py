@@ -20,6 +20,7 @@ _END_TIMEOUT = 0.05
 _MAX_EVENT_BYTES, _MAX_REPLY_BYTES = 2**22, 2**25
 _CLIENT_ERRORS = {400, 413, 422}
 _EVENT_STREAM = {"content-type": "text/event-stream"}
+_CUT_SHORT = "ended its stream before the answer's end."
 _DONE = b"[DONE]"
 _LAST_EVENTS = {"response.completed", "response.incomplete"}
 
@@ -57,7 +58,7 @@ class LlmServer(ChatServer):
         if api == "chat/completions":
             return self._parse_completion(data)
         if not isinstance((response := self._parse_json(data)).get("output"), list):
-            raise errors.UpstreamError(f"{self._name} did not answer with a response.")
+            raise self._failure("did not answer with a response.")
         return response
 
     def stream(self, api: Api, body: Json) -> AsyncGenerator[Json]:
@@ -80,7 +81,7 @@ class LlmServer(ChatServer):
                 finished |= {str(each.get("index")) for each in ended}
                 yield chunk
         if not finished:
-            raise self._cut_short()
+            raise self._failure(_CUT_SHORT)
 
     async def _response_events(self, body: Json) -> AsyncGenerator[Json]:
         async with aclosing(self._events("responses", body)) as events:
@@ -90,7 +91,7 @@ class LlmServer(ChatServer):
                     if await _if_soon(events, _END_TIMEOUT) == _DONE:
                         await _if_soon(events, _END_TIMEOUT)
                     return
-        raise self._cut_short()
+        raise self._failure(_CUT_SHORT)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -115,21 +116,20 @@ class LlmServer(ChatServer):
                     raise failure
                 yield reply
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise errors.UpstreamError(
-                f"{self._name} cannot be reached. Start it, or correct its url."
-            ) from error
+            raise self._failure("cannot be reached. Start it, or correct its url.") from error
         except httpx.TimeoutException as error:
             raise errors.DeadlineError(
                 f"{self._name} sent nothing for {seconds:g} s (its timeout)."
             ) from error
         except httpx.HTTPError as error:
-            raise errors.UpstreamError(f"{self._name} broke off its reply.") from error
+            raise self._failure("broke off its reply.") from error
 
     async def _body(self, reply: httpx.Response) -> bytes:
         body = bytearray()
         async for data in reply.aiter_raw():
             body += data
-            self._check_size("a reply", len(body), _MAX_REPLY_BYTES)
+            if len(body) > _MAX_REPLY_BYTES:
+                raise self._failure(f"sent a reply of over {_MAX_REPLY_BYTES:,} bytes.")
         return bytes(body)
 
     async def _events(self, api: Api, body: Json) -> AsyncGenerator[bytes]:
@@ -139,9 +139,8 @@ class LlmServer(ChatServer):
         async def limited() -> AsyncGenerator[bytes]:  # httpx-sse takes an event of any size
             async for data in reply.aiter_raw():
                 yield data
-                self._check_size(
-                    "an event", reply.num_bytes_downloaded - last_end, _MAX_EVENT_BYTES
-                )
+                if reply.num_bytes_downloaded - last_end > _MAX_EVENT_BYTES:
+                    raise self._failure(f"sent an event of over {_MAX_EVENT_BYTES:,} bytes.")
 
         async with self._request(api, body, self._timeout) as reply:
             source = EventSource(httpx.Response(200, headers=_EVENT_STREAM, content=limited()))
@@ -150,27 +149,20 @@ class LlmServer(ChatServer):
                 if data := event.data.strip():
                     yield data.encode()
         if not last_end:
-            raise errors.UpstreamError(f"{self._name} did not answer with events. Check its url.")
+            raise self._failure("did not answer with events. Check its url.")
 
-    def _check_size(self, what: str, size: int, limit: int) -> None:
-        if size > limit:
-            raise errors.UpstreamError(f"{self._name} sent {what} of over {limit:,} bytes.")
-
-    def _cut_short(self) -> errors.UpstreamError:
-        return errors.UpstreamError(f"{self._name} ended its stream before the answer's end.")
+    def _failure(self, what: str) -> errors.UpstreamError:
+        return errors.UpstreamError(f"{self._name} {what}")
 
     def _status_error(self, status: int, path: str, body: bytes) -> errors.GatewayError:
         if status in (401, 403):  # the server's message may quote the key, so it is left out
-            return errors.UpstreamError(
-                f"{self._name} answered {status}. Set its api_key in the [[chat]] table."
-            )
+            return self._failure(f"answered {status}. Set its api_key in the [[chat]] table.")
         route = f" for /{path}" if status in (404, 405) else ""  # not every server has every route
         message = f"{self._name} answered {status}{route}: {self._error_message(body)}"
         if status == 429:
             return errors.OverloadedError(message)
-        return (errors.InvalidRequestError if status in _CLIENT_ERRORS else errors.UpstreamError)(
-            message
-        )
+        kind = errors.InvalidRequestError if status in _CLIENT_ERRORS else errors.UpstreamError
+        return kind(message)
 
     def _error_message(self, body: bytes) -> str:
         try:
@@ -187,9 +179,9 @@ class LlmServer(ChatServer):
         except orjson.JSONDecodeError:
             parsed = None
         if not isinstance(parsed, dict):
-            raise errors.UpstreamError(f"{self._name} did not answer in JSON. Check its url.")
+            raise self._failure("did not answer in JSON. Check its url.")
         if parsed.get("error"):
-            raise errors.UpstreamError(f"{self._name} failed: {self._error_message(data)}")
+            raise self._failure(f"failed: {self._error_message(data)}")
         return parsed
 
     def _parse_completion(self, data: bytes) -> Json:
@@ -199,7 +191,7 @@ class LlmServer(ChatServer):
             parsed["choices"] = []
         choices = parsed.get("choices")
         if not isinstance(choices, list) or not all(isinstance(each, dict) for each in choices):
-            raise errors.UpstreamError(f"{self._name} did not answer with a chat completion.")
+            raise self._failure("did not answer with a chat completion.")
         return parsed
 
     def _parse_event(self, data: bytes) -> Json:
@@ -207,10 +199,10 @@ class LlmServer(ChatServer):
         # The type is written into the reply as a line of its own, so it must be a plain name.
         named = isinstance(kind := event.get("type"), str) and re.fullmatch(r"[\w.:-]+", kind)
         if not (named and isinstance(event.get("response", {}), dict)):
-            raise errors.UpstreamError(f"{self._name} did not answer with a response's events.")
+            raise self._failure("did not answer with a response's events.")
         if kind in ("error", "response.failed"):
             cause = self._error_message(orjson.dumps(event.get("response", event)))
-            raise errors.UpstreamError(f"{self._name} failed: {cause}")
+            raise self._failure(f"failed: {cause}")
         return event
 
 

@@ -4,7 +4,7 @@ import base64
 import io
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import count
 
 from speechgate.audio.recording import Recording
@@ -18,8 +18,8 @@ from speechgate.core.requests.spool import wait_for_disk
 from speechgate.core.scheduling import host
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.tts.speech import Speech
-from speechgate.routers.http.fields import decode_base64
-from speechgate.routers.http.reply_file import ReplyFile
+from speechgate.routers.http.json_body import decode_base64
+from speechgate.routers.http.streams import ReplyFile
 
 _ID_PREFIX = "audio_t"
 """The rest of an audio id is the transcript in base64, so any replica can serve the next turn."""
@@ -42,7 +42,11 @@ async def transcribe_messages(
     async def as_text_part(part: Json, name: str) -> Json:
         if next(clips) > max_inputs:
             raise InvalidRequestError("There are more pieces of audio than max_inputs.", param=name)
-        return {"type": "text", "text": await _transcribe(gateway, record, part, name)}
+        audio = part.get("input_audio")
+        data = await decode_base64(audio.get("data") if isinstance(audio, dict) else None, name)
+        recording = Recording(io.BytesIO(data), name=name)
+        job = gateway.transcribe(record.part(), None, recording, RecognitionOptions())
+        return {"type": "text", "text": await job.text()}
 
     for index, message in enumerate(messages):
         where, content = f"messages[{index}]", message.get("content")
@@ -69,23 +73,14 @@ def _is_audio(part: object) -> bool:
     return isinstance(part, dict) and part.get("type") == "input_audio"
 
 
-async def _transcribe(gateway: Gateway, record: Record, part: Json, name: str) -> str:
-    audio = part.get("input_audio")
-    data = await decode_base64(audio.get("data") if isinstance(audio, dict) else None, name)
-    recording = Recording(io.BytesIO(data), name=name)
-    return await gateway.transcribe(record.part(), None, recording, RecognitionOptions()).text()
-
-
 def _transcript_of(audio: object, name: str) -> str:
     """Return the text of an earlier spoken answer, from its `transcript` or its `id`."""
     given = audio if isinstance(audio, dict) else {}
     if isinstance(transcript := given.get("transcript"), str):
         return transcript
-    try:
+    with suppress(ValueError):
         if isinstance(id := given.get("id"), str) and id.startswith(_ID_PREFIX):
             return base64.b64decode(id.removeprefix(_ID_PREFIX), b"-_", validate=True).decode()
-    except ValueError:
-        pass
     raise InvalidRequestError(
         f"'{name}' is not an id that this gateway gave. Send what was said as 'content'.",
         param=name,

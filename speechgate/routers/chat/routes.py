@@ -14,8 +14,7 @@ from speechgate.core.errors import InvalidRequestError
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.routers.chat import audio
 from speechgate.routers.http.dependencies import GatewayDep, LimitsDep, MemoryDep, RecordDep
-from speechgate.routers.http.fields import Voice
-from speechgate.routers.http.json_body import JsonBody, JsonRoute
+from speechgate.routers.http.json_body import JsonBody, JsonRoute, Voice
 from speechgate.routers.http.replies import speech_headers
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.streams import EVENT_STREAM, event_stream

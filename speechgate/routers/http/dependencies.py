@@ -1,7 +1,7 @@
 """The FastAPI dependencies through which routes get the core's objects."""
 
 from collections.abc import Awaitable, Callable
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated, Any
 
 from fastapi import Depends
@@ -17,23 +17,17 @@ from speechgate.core.requests.limits import Limits
 from speechgate.core.requests.record import Record, caller
 
 
-def from_app(name: str) -> Any:
-    """Return a dependency that provides an attribute of `app.state`, by its dotted name."""
-    read = attrgetter(name)
-
+def _provide(read: Callable[[HTTPConnection], Any]) -> Any:
     # This is async because FastAPI would run a plain function on a worker thread.
     async def get(connection: HTTPConnection) -> Any:
-        return read(connection.app.state)
+        return read(connection)
 
     return Depends(get)
 
 
-async def _record(connection: HTTPConnection) -> Any:
-    return connection.scope["record"]
-
-
-async def _memory(connection: HTTPConnection) -> Any:
-    return connection.scope["memory"]
+def from_app(name: str) -> Any:
+    """Return a dependency that provides an attribute of `app.state`, by its dotted name."""
+    return _provide(attrgetter(f"app.state.{name}"))
 
 
 async def _require_admin() -> None:
@@ -51,7 +45,7 @@ HealthDep = Annotated[Health, from_app("health")]
 AdmissionDep = Annotated[Admission, from_app("admission")]
 KeysDep = Annotated[Keys, from_app("admission.keys")]
 LimitsDep = Annotated[Limits, from_app("admission.limits")]
-MemoryDep = Annotated[Hold, Depends(_memory)]
+MemoryDep = Annotated[Hold, _provide(itemgetter("memory"))]
 """The request's part of `max_memory_bytes`, which is released when the request ends."""
-RecordDep = Annotated[Record, Depends(_record)]
+RecordDep = Annotated[Record, _provide(itemgetter("record"))]
 """The request's record. The middleware opens one for each route that runs a model."""

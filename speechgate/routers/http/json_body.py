@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from speechgate.core.errors import InvalidRequestError
 from speechgate.core.requests.budget import Hold
 from speechgate.core.scheduling import host
 from speechgate.routers.http.errors import invalid_field
-from speechgate.routers.http.json_text import parse
+from speechgate.routers.http.json_text import base64_bytes, parse
 
 B = TypeVar("B", bound=BaseModel)
 
 _MEDIA_TYPE = re.compile(r"application/([\w.+-]+\+)?json\s*(;.*)?", re.I)
-MAX_INLINE_BYTES = 2**16
+_MAX_INLINE_BYTES = 2**16
 _BYTES_PER_VALUE = 64
 """What a parsed value counts against `max_memory_bytes`, beyond its written size."""
 
@@ -82,7 +83,7 @@ async def read_body(request: Request) -> bytes:
     """Gather the body. One growing buffer would be copied again and again on the event loop."""
     chunks = [b""]
     async for chunk in request.stream():
-        if len(chunks[-1]) < MAX_INLINE_BYTES:
+        if len(chunks[-1]) < _MAX_INLINE_BYTES:
             chunks[-1] += chunk
         else:
             chunks.append(chunk)
@@ -99,7 +100,7 @@ async def parse_json(
     Every JSON library holds the GIL for a whole text, so a large one is parsed in a worker.
     """
     try:
-        if len(data) < MAX_INLINE_BYTES:
+        if len(data) < _MAX_INLINE_BYTES:
             return validated(parse(data, subject, counted=False)[0], model)
         fields, values = await host.run_in_worker(parse, data, subject, True)
     except RecursionError:
@@ -116,3 +117,25 @@ def validated(fields: dict[str, Any], model: type[B]) -> B:
         return model.model_validate(fields)
     except ValidationError as error:
         raise invalid_field(error.errors(include_input=False)[0]) from None
+
+
+async def decode_base64(text: object, param: str) -> bytes:
+    if isinstance(text, str):
+        with suppress(ValueError):
+            if len(text) < _MAX_INLINE_BYTES:
+                return base64_bytes(text)
+            return await host.run_in_worker(base64_bytes, text)
+    raise InvalidRequestError(f"'{param}' must be audio in base64.", param=param)
+
+
+def types_in(values: list[Any]) -> set[type]:
+    """The types of a list's items. A comprehension lets go of the GIL, which `map` would not."""
+    return {type(each) for each in values}
+
+
+def _voice_name(voice: Any) -> Any:
+    return voice.get("id", voice) if isinstance(voice, dict) else voice
+
+
+Voice = Annotated[str, BeforeValidator(_voice_name)]
+"""A voice name, or an object with the name as its `id`."""

@@ -1,25 +1,26 @@
-"""Streamed replies: plain chunks, and server-sent events.
+"""Replies that are sent in pieces: plain chunks, whole audio files, and server-sent events.
 
 FastAPI's and sse-starlette's event responses are not used because they send the 200 before the
 first event, so a request that fails early could not get its error status.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, closing
-from typing import Any
+import tempfile
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, closing, suppress
+from typing import IO, Any, cast
 
 import orjson
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from speechgate.core.requests.spool import wait_for_disk
+from speechgate.core.requests.spool import spool_error, wait_for_disk
 from speechgate.core.tts.audio_stream import AudioStream
-from speechgate.routers.http.reply_file import ReplyFile
 
 KEEP_ALIVE_SECONDS = 10.0
 EVENT_STREAM = "text/event-stream"
 _UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+_MAX_IN_MEMORY = 2**22
 
 
 class StreamedReply(StreamingResponse):
@@ -37,6 +38,45 @@ class StreamedReply(StreamingResponse):
             async for chunk in chunks:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         await send({"type": "http.response.body", "body": b""})
+
+
+class ReplyFile(tempfile.SpooledTemporaryFile[bytes]):
+    """A temporary file for a whole audio reply, which counts against a limit as it grows."""
+
+    def __init__(self, reserve: Callable[[int], None]) -> None:
+        """`reserve` is called with the file's size, and raises if there is no room for it."""
+        super().__init__(_MAX_IN_MEMORY)
+        self.size, self._reserve = 0, reserve
+        self._failure: OSError | None = None
+
+    async def fill(self, job: AudioStream) -> None:
+        """Write the job's audio, and rewind."""
+        try:
+            await job.save(cast(IO[bytes], self), self._account)
+        except Exception:
+            if not self._failure:
+                raise
+        self._account()
+        self.seek(0)
+
+    def write(self, data: Any) -> int:
+        """This runs on the encoder's thread, inside FFmpeg, so `_account` raises its errors."""
+        try:
+            super().write(data)
+            self.flush()
+            self.size = max(self.size, self.tell())
+        except OSError as error:
+            self._failure = error
+        return len(data)
+
+    def close(self) -> None:
+        with suppress(OSError):  # on a full disk, closing tries the failed write again
+            super().close()
+
+    def _account(self) -> None:
+        if self._failure:
+            raise spool_error(self._failure)
+        self._reserve(self.size)
 
 
 class WholeFile(Response):

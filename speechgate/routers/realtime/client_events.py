@@ -8,8 +8,7 @@ from speechgate.audio.encode import AudioFormat
 from speechgate.audio.windows import Chunking
 from speechgate.core.stt.recognizer import RecognitionOptions
 from speechgate.core.tts.audio_stream import OutputFormat
-from speechgate.routers.http.fields import Voice
-from speechgate.routers.http.json_body import JsonBody
+from speechgate.routers.http.json_body import JsonBody, Voice
 
 SessionType = Literal["transcription", "realtime"]
 Id = Annotated[str, Field(max_length=512)]

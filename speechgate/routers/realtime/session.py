@@ -15,8 +15,7 @@ from speechgate.core.gateway import Gateway
 from speechgate.core.requests.admission import Admission
 from speechgate.core.requests.record import Record, caller, new_id
 from speechgate.routers.http.errors import error_detail
-from speechgate.routers.http.fields import decode_base64
-from speechgate.routers.http.json_body import parse_json
+from speechgate.routers.http.json_body import decode_base64, parse_json
 from speechgate.routers.realtime import client_events as client
 from speechgate.routers.realtime.backlog import Backlog
 from speechgate.routers.realtime.config import Config

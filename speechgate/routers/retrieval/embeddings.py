@@ -9,8 +9,7 @@ from pydantic import PlainValidator, PositiveInt
 
 from speechgate.core.retrieval.pipeline import EmbedRequest
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
-from speechgate.routers.http.fields import types_in
-from speechgate.routers.http.json_body import JsonBody, JsonRoute
+from speechgate.routers.http.json_body import JsonBody, JsonRoute, types_in
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.retrieval.reply import ROWS, Embeddings, json_reply, usage
 

@@ -12,8 +12,14 @@ from speechgate.audio.encode import AudioFormat
 from speechgate.core.scheduling import host
 from speechgate.core.tts.audio_stream import OutputFormat
 from speechgate.routers.http.dependencies import GatewayDep, RecordDep
-from speechgate.routers.http.fields import decode_base64, types_in
-from speechgate.routers.http.json_body import JsonBody, is_json, read_json, validated
+from speechgate.routers.http.json_body import (
+    JsonBody,
+    decode_base64,
+    is_json,
+    read_json,
+    types_in,
+    validated,
+)
 from speechgate.routers.http.schemas import ok_response
 from speechgate.routers.http.streams import StreamedReply, WholeFile
 from speechgate.routers.http.uploads import documented_form, read_form, upload

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.harness.audio import silence, wav
 from benchmarks.harness.server import wait_for
 from speechgate.app.serving.protocol import MAX_HEADER_BYTES, MAX_HEADERS, MAX_PIPELINED
-from speechgate.routers.http import reply_file, uploads
+from speechgate.routers.http import streams, uploads
 from tests.app.serving.test_limits import PART, TRANSCRIBE, UPLOAD
 from tests.support.helpers import error_of
 from tests.support.rig import SPEECH, BlockingRecognizer, open_request, recorded, rigged
@@ -196,7 +196,7 @@ def test_a_broken_spool_folder_is_named_and_the_server_is_not_ready(
     tempfile.gettempdir()
     with monkeypatch.context() as patch:
         patch.setattr(tempfile, "TemporaryFile", broken)
-        patch.setattr(reply_file, "_MAX_IN_MEMORY", 1)
+        patch.setattr(streams, "_MAX_IN_MEMORY", 1)
         replies = [
             rig.http.post(SPEECH, json=WHOLE | {"response_format": format})
             for format in ("wav", "mp3", "flac")

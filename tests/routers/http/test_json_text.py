@@ -9,8 +9,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from speechgate.core.errors import InvalidRequestError, TooLargeError
-from speechgate.routers.http import fields, json_text
-from speechgate.routers.http.json_body import JsonBody, parse_json
+from speechgate.routers.http import json_text
+from speechgate.routers.http.json_body import JsonBody, decode_base64, parse_json
 
 QUICK = settings(max_examples=150, deadline=None, database=None)
 TEXT = st.text('",:[]{\\au\n é中🙂', max_size=30)
@@ -106,7 +106,7 @@ async def test_a_body_in_utf_16_is_told_to_use_utf_8():
 async def test_base64_of_any_length_is_decoded_and_checked(repeats):
     data = bytes(range(41)) * repeats
     text = base64.encodebytes(data).decode()
-    assert await fields.decode_base64(f"data:audio/wav;base64,{text}", "audio") == data
+    assert await decode_base64(f"data:audio/wav;base64,{text}", "audio") == data
     for bad in (text[1:], "YQ==" + text, text[:9] + "!" + text[10:]):
         with pytest.raises(InvalidRequestError, match="base64"):
-            await fields.decode_base64(bad, "audio")
+            await decode_base64(bad, "audio")

@@ -18,7 +18,7 @@ from speechgate.engines.runtime.devices import GIB, Device
 from speechgate.engines.stt.parakeet import onnx_export
 from speechgate.engines.stt.parakeet.engine import Parakeet
 from speechgate.engines.stt.whisper.vocabulary import Vocabulary
-from speechgate.engines.tts.kokoro.engine import Kokoro
+from speechgate.engines.tts.kokoro.family import Kokoro
 from speechgate.engines.tts.piper import engine as piper
 from speechgate.engines.tts.piper.files import REPOSITORY
 from speechgate.engines.weights.hub import fetch_checkpoint

@@ -10,15 +10,16 @@ from benchmarks.harness.audio import samples_of, stock_speech
 from speechgate.core.errors import StartupError
 from speechgate.core.tts.synthesizer import Sentence
 from speechgate.engines.runtime.devices import Device
-from speechgate.engines.tts.coqui import family as coqui
+from speechgate.engines.tts.coqui.family import CoquiSettings
 from tests.support.speech_models import tiny_coqui, tiny_xtts
 
 pytestmark = pytest.mark.slow
 
 
 def load(folder, clip, language=None):
-    paths = coqui.fetch_files(str(folder), None)
-    return coqui.Coqui(str(folder), paths, language, {"me": clip}, Device(2))
+    references = {"me": {"audio": str(clip)}}
+    settings = CoquiSettings(model=str(folder), language=language, references=references)
+    return settings.prepare(Device(2))()
 
 
 @pytest.fixture(scope="module")

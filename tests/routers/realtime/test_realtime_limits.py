@@ -1,6 +1,7 @@
 """Realtime's handshake, limits and faults, around a recognizer that can be held."""
 
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from benchmarks.harness.audio import samples_of
 from benchmarks.harness.conversation import VERBATIM, call, message
 from benchmarks.harness.live import COMPLETED, FAILED, pcm, session, update
 from benchmarks.harness.server import wait_for
+from speechgate.engines.stt.whisper import languages as whisper_languages
 from tests.support import g711
 from tests.support.rig import BlockingRecognizer, recorded, rigged, words_in
 
@@ -101,6 +103,7 @@ def test_a_doubtful_word_is_heard_again_in_the_language_of_the_turns_before(mode
         return [[words_in(clip, odds)]]
 
     model.step, model.languages = step, ("en", "la")
+    model.recognize = partial(whisper_languages.recognize, model)
     model.expected_languages, word = model.languages, pcm(spoken)[:48_000]
     with rigged(model) as rig, session(rig.url, "model=gpt-live-transcribe") as live:
         for audio in (word, pcm(spoken) * 2, word):

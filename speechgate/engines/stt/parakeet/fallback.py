@@ -113,16 +113,22 @@ def _checked(reading: checks.Reading, language: str, context: Context) -> _Hypot
 
 def _spelled_out(window: Window, written: Hypothesis, context: Context) -> Recognition[Hypothesis]:
     """Ask the fallback for the characters that Parakeet could not write."""
-    if spelling.UNKNOWN not in written.text:
-        return written
-    stretches, words = window.stretches(), []
-    starts = [each.start for each in stretches[1:]]
-    for at, run in groupby(written.words, lambda word: bisect_right(starts, word.start)):
-        if spelling.UNKNOWN in join(own := [*run]):
-            heard = yield from _by_fallback(stretches[at], written.language, context)
-            own = spelling.filled_in(own, " ".join(each.text for each in heard))
-        words += own
-    return replace(written, text=join(words), words=words)
+
+    def heard(part: Window, language: str) -> Recognition[str]:
+        return " ".join(each.text for each in (yield from _by_fallback(part, language, context)))
+
+    words = []
+    if spelling.may_lack_sigmas(written.text):
+        other = yield from heard(window, "el")
+        words = spelling.with_final_sigmas(spelling.filled_in(written.words, other), other)
+    elif spelling.UNKNOWN in written.text:
+        stretches = window.stretches()
+        starts = [each.start for each in stretches[1:]]
+        for at, run in groupby(written.words, lambda word: bisect_right(starts, word.start)):
+            if spelling.UNKNOWN in join(own := [*run]):
+                own = spelling.filled_in(own, (yield from heard(stretches[at], written.language)))
+            words += own
+    return replace(written, text=join(words), words=words) if words else written
 
 
 def _without_unknowns(found: Iterable[Hypothesis], context: Context) -> list[Hypothesis]:

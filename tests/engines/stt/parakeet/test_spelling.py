@@ -10,6 +10,7 @@ from speechgate.core.stt.spelling import with_keywords
 from speechgate.engines.stt.parakeet.spelling import (
     UNKNOWN,
     filled_in,
+    with_final_sigmas,
     without_unknowns,
 )
 from speechgate.engines.stt.parakeet.vocabulary import Emitted, timed_words, with_skipped_signs
@@ -77,6 +78,20 @@ def test_what_stays_unknown_comes_from_a_keyword_or_is_left_out():
 def test_a_keyword_with_a_sign_replaces_its_spoken_forms(heard, expected):
     found = with_keywords(written(heard), KEYWORDS)
     assert found.text == join(found.words) == f" {expected}"
+
+
+@pytest.mark.parametrize(
+    ("right", "theirs"),
+    [
+        ("για τις προτάσεις της επιτροπής.", "για τις προτασίστις επίπτροπις."),
+        ("Ο φίλος μας στο σπίτι της Σοφίας", "Ο φύλος μας στο σπήτι τις σοφίας."),
+        ("το σπίτι, η θάλασσα σ' αυτό", "τοσπίτι η θάλασα σαυτό"),
+        ("το νερό", "Σας ευχαριστώ."),
+    ],
+)
+def test_a_final_sigma_is_restored_where_another_model_heard_one(right, theirs):
+    words = written(right.replace("ς", "")).words
+    assert join(with_final_sigmas(words, theirs)) == f" {right}"
 
 
 def test_a_capital_that_takes_too_long_to_say_has_lost_a_sign():

@@ -140,6 +140,7 @@ def test_the_driver_and_every_card_decide_the_set_up(host, monkeypatch, answer, 
     assert SCRIPT["cuda_for_cards"]() == cuda
 
 
+@pytest.mark.slow
 def test_a_host_that_cannot_use_cuda_gets_the_cpu_build_until_it_can(host):
     host.program("nvidia-smi", "false")
     host.run("make run")
@@ -165,6 +166,7 @@ def test_a_host_that_cannot_use_cuda_gets_the_cpu_build_until_it_can(host):
     assert host.installed() == CURRENT
 
 
+@pytest.mark.slow
 def test_an_older_host_keeps_its_cudnn_beside_torch_until_its_driver_is_upgraded(host, monkeypatch):
     host.program("nvidia-smi", "echo 570.86.15, 9.0")
     host.run("make run")

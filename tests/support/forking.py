@@ -11,9 +11,8 @@ import sys
 from benchmarks.harness import server
 
 _READ_AT_IMPORT = ("HF_", "LD_", "PYTHON", "TMPDIR")
-_IMPORTED = ["speechgate.app.cli", "speechgate.app.serving.server", "ctranslate2", "piper"]
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, *_IMPORTED])
+_CONTEXT.set_forkserver_preload([__name__, "speechgate.app.cli", "tests.support.preloaded"])
 
 
 def _read_at_import(env):

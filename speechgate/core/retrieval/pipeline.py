@@ -134,7 +134,8 @@ async def _encode(
             _tokenize(work, engine.capacity), "tokenize", record
         )
         record.tokens += tokens
-        jobs = model.scheduler.map(engine, map(Group, groups), record, engine.lanes + 1)
+        at_once = engine.lanes * (engine.threads if engine.runs_per_core else 1)
+        jobs = model.scheduler.map(engine, map(Group, groups), record, at_once + 1)
         async with aclosing(jobs) as results:
             for group in groups:
                 if not np.isfinite(rows := await anext(results)).all():

@@ -188,7 +188,7 @@ def test_on_such_a_card_each_model_takes_torch_or_else_the_cpu(monkeypatch):
     monkeypatch.setattr(stt, "torch_device", lambda device: device)
     for runtime, expected in (("auto", "torch cuda:0"), ("ctranslate2", "ctranslate2 cpu")):
         table = WhisperSettings(model="openai/whisper-tiny", runtime=runtime)
-        files, chosen, _ = table.prepare(device).args
+        files, chosen, *_ = table.prepare(device).args
         assert f"{files.runtime} {chosen.name}" == expected
     table = retrieval.EmbedderSettings(model="sentence-transformers/all-MiniLM-L6-v2")
     monkeypatch.setattr(retrieval, "import_extra", lambda *_, **__: None)

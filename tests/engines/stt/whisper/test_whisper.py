@@ -61,6 +61,7 @@ def test_beam_search_and_sampling_work(spoken, runtime):
     assert len({each.text for each in hot}) > 1
 
 
+@pytest.mark.slow
 def test_a_beam_finds_a_likelier_text_and_is_the_default_outside_english(engine, data):
     paths = sorted((data / "multilingual").glob("fleurs-fr-00[2-5].ogg"))
     clips = [clip_of(samples_of(path.read_bytes()), ["fr"], UNCUT) for path in paths]

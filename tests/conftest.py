@@ -8,9 +8,12 @@ import pytest
 from benchmarks.harness import server as harness
 from benchmarks.harness.audio import SENTENCE, stock_speech
 from benchmarks.harness.server import serve
+from speechgate.app.memory import tune_allocator
 from speechgate.engines.weights.hub import fetch_checkpoint
 from tests.support import forking
 from tests.support.server import DATA, STEADY
+
+tune_allocator(cores=1)  # as in the server, for the models that run in this process
 
 
 @pytest.hookimpl(tryfirst=True)

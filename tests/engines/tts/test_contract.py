@@ -26,7 +26,7 @@ TEXT = "When the rain had stopped, we walked to the river. The boats were coming
     scope="module",
     params=[
         pytest.param("piper", marks=pytest.mark.all_cores),  # its steps run side by side
-        "kokoro",
+        pytest.param("kokoro", marks=pytest.mark.slow),
         "gpt-sovits",
         pytest.param("coqui", marks=pytest.mark.slow),
     ],

@@ -47,7 +47,9 @@ def assert_equals_stock(file, cut, voice="steady", **options):
     assert np.abs(ours * (stock.std() / ours.std()) - stock).max() < 1e-4
 
 
-@pytest.mark.parametrize("voice", ["en_US-john-medium", "en_GB-cori-high"])
+@pytest.mark.parametrize(
+    "voice", ["en_US-john-medium", pytest.param("en_GB-cori-high", marks=pytest.mark.slow)]
+)
 def test_pipers_pieces_are_the_librarys_whole_sentence(tmp_path, cache_home, voice):
     assert_equals_stock(steady_piper(tmp_path, voice), True)
 
@@ -105,6 +107,7 @@ def test_kokoro_cuts_at_clauses_only_for_a_waiting_listener(data):
     assert [engine.language_of(v) for v in ("af_heart(0)", "af_heart+", "x")] == [None] * 3
 
 
+@pytest.mark.slow
 def test_kokoro_in_float32_is_the_published_graph_and_in_int8_is_close(data):
     published = kokoro.fetch_files(KOKORO, ["af_heart"], data / "kokoro-voices")
 

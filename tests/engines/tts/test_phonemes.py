@@ -9,6 +9,7 @@ from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP as KNOWN
 from benchmarks.harness.audio import SENTENCE
 from speechgate.engines.tts.shared import phonemes
 from speechgate.engines.tts.shared.phonemes import Phonemizer
+from speechgate.workers.pool import WorkerCrashedError, iterate
 
 ENGLISH = Phonemizer("en-us")
 
@@ -27,8 +28,16 @@ def test_the_end_of_a_very_long_word_is_said():
 
 
 def test_text_that_crashes_espeak_is_read_in_halves(monkeypatch, caplog):
-    monkeypatch.setattr(phonemes, "_LONG_WORD", regex.compile("(?!)"))
-    said = "".join(ENGLISH(f"Hello {'é.' * 120} world", KNOWN))
+    """The crash is injected, because whether eSpeak survives an overflow depends on chance."""
+
+    def crashing(function, text, *arguments):
+        if len(text) > 50:
+            raise WorkerCrashedError
+        return iterate(function, text, *arguments)
+
+    monkeypatch.setattr(phonemes, "iterate", crashing)
+    said = "".join(ENGLISH(f"Hello {'big ' * 40}world", KNOWN))
+    assert said.count("bˈɪɡ") == 40
     assert "crashed" in caplog.text
     assert (said[:6], said[-6:]) == ("həlˈoʊ", "wˈɜːld")
 

@@ -104,6 +104,7 @@ def test_a_voice_whose_phonemizer_is_not_installed_names_its_packages(tmp_path):
         piper.fetch_files(str(voice), [])
 
 
+@pytest.mark.slow
 def test_pull_from_a_lagging_mirror_then_serves_the_language_offline(tmp_path):
     voice = relabelled_piper(tmp_path, "de_DE")
     path = "de/de_DE/e/medium/de_DE-e-medium.onnx"

@@ -25,7 +25,7 @@ class Graph:
     def __init__(self, name: str, opset: int = 20) -> None:
         import onnx
 
-        self._onnx = onnx
+        self._onnx, self._opset = onnx, opset
         opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid(_FUSED, 1)]
         self._model = onnx.ModelProto(ir_version=10, opset_import=opsets)
         self.proto = self._model.graph
@@ -63,7 +63,8 @@ class Graph:
     def ops(self, kind: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
         node_name = f"{self.proto.name}/{kind}_{len(self.proto.node)}"
         outputs = [f"{node_name}_{index}" for index in range(count)]
-        domain = _FUSED if kind in _FUSED_OPS else ""
+        is_fused = kind in _FUSED_OPS or (kind == "Gelu" and self._opset < 20)
+        domain = _FUSED if is_fused else ""
         node = self._onnx.helper.make_node(kind, inputs, outputs, domain=domain, **attributes)
         self.proto.node.append(node)
         return outputs

@@ -15,7 +15,7 @@ from speechgate.audio import Floats
 from speechgate.engines.tts.piper.planner import Planner
 from speechgate.engines.tts.piper.renderer import KEEP_FROM, KEEP_TO, ROWS, Renderer
 
-VARIANT = "piper-batched"
+VARIANT = "piper-halves"
 """The cache entry's name. It changes when the graphs do."""
 PLANNER, RENDERER = "planner.onnx", "renderer.onnx"
 _FLOW_CONTEXT, _ROW_CONTEXT = 32, 2

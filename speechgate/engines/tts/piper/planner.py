@@ -1,9 +1,11 @@
-"""Faster forms of Piper's text encoder and of its splines. They compute the same in float32.
+"""Faster forms of Piper's text encoder and duration predictor. They compute the same in float32.
 
 The export spends much of its time on their thousands of small nodes. These have time as their first
 axis, and no masks, because a sentence is never padded.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,9 +27,18 @@ class Planner(Rewriter):
         self._convs = {
             node.input[1].removesuffix(".weight"): node for node in nodes if node.op_type == "Conv"
         }
-        ends = [self._convs.get(each) for each in (f"{_ENCODER}attn_layers.0.conv_q", "enc_p.proj")]
-        self._encoder_ends = [node.input[0] for node in ends if node] if all(ends) else None
-        """The text encoder's input and output."""
+        stacks: dict[tuple[str, str], Callable[[str, str], str]] = {
+            (f"{_ENCODER}attn_layers.0.conv_q", "enc_p.proj"): self._encoder
+        }
+        for first in self._convs:
+            if (owner := first.removesuffix("convs.convs_sep.0")) != first:
+                stacks[first, f"{owner}proj"] = partial(self._separable, f"{owner}convs.")
+        self._stacks = {
+            self._convs[after].input[0]: (self._convs[first].input[0], build)
+            for (first, after), build in stacks.items()
+            if first in self._convs and after in self._convs
+        }
+        """By the output of each stack of layers: its input, and the method that rebuilds it."""
         halves = {node.output[0]: node.output[-1] for node in nodes if node.op_type == "Split"}
         self._splines = {
             pre.input[0]: (halves[pre.input[0]], f"{flow}.proj")
@@ -38,8 +49,11 @@ class Planner(Rewriter):
         """By the half that a flow keeps: the other half, and the layer that shapes its spline."""
 
     def rewrite(self, node: Any) -> str | None:
-        if self._encoder_ends and node.output[0] == self._encoder_ends[1]:
-            return self.channels_first(self._encoder(self.time_first(self._encoder_ends[0])))
+        if node.output[0] in self._stacks:
+            op, constant, (source, build) = self.op, self.constant, self._stacks[node.output[0]]
+            length = op("Gather", op("Shape", x := self.time_first(source)), constant(0))
+            steps = op("Unsqueeze", op("Range", constant(0), length, constant(1)), constant([1]))
+            return self.channels_first(build(x, steps))
         if node.op_type == "Concat" and (kept := node.input[0]) in self._splines:
             other, layer = self._splines[kept]
             parameters = self.time_first(self._convs[layer].output[0])
@@ -48,16 +62,27 @@ class Planner(Rewriter):
             return self.op("Concat", kept, self.channels_first(x), axis=1)
         return None
 
-    def _encoder(self, x: str) -> str:
-        op, constant = self.op, self.constant
-        steps = op("Range", constant(0), op("Gather", op("Shape", x), constant(0)), constant(1))
-        steps = op("Unsqueeze", steps, constant([1]))
+    def _encoder(self, x: str, steps: str) -> str:
+        op = self.op
         for at in range(sum(name.endswith(".conv_q") for name in self._convs)):
             attended = self._attention(x, f"{_ENCODER}attn_layers.{at}", steps)
             x = self._norm(op("Add", x, attended), f"{_ENCODER}norm_layers_1.{at}")
             hidden = op("Relu", self._convolve(x, f"{_ENCODER}ffn_layers.{at}.conv_1", steps))
             fed = self._convolve(hidden, f"{_ENCODER}ffn_layers.{at}.conv_2", steps)
             x = self._norm(op("Add", x, fed), f"{_ENCODER}norm_layers_2.{at}")
+        return x
+
+    def _separable(self, stack: str, x: str, steps: str) -> str:
+        """The duration predictor's dilated, depthwise separable convolutions."""
+        op, constant = self.op, self.constant
+        for at in range(sum(name.startswith(f"{stack}convs_sep.") for name in self._convs)):
+            weight = self.floats(f"{stack}convs_sep.{at}.weight")[:, 0].T
+            y = op("Mul", self._taps(x, len(weight), steps, len(weight) ** at), constant(weight))
+            y = op("ReduceSum", y, constant([1]), keepdims=0)
+            y = op("Add", y, f"{stack}convs_sep.{at}.bias")
+            y = op("Gelu", self._norm(y, f"{stack}norms_1.{at}"))
+            y = self._convolve(y, f"{stack}convs_1x1.{at}", steps)
+            x = op("Add", x, op("Gelu", self._norm(y, f"{stack}norms_2.{at}")))
         return x
 
     def _attention(self, x: str, layer: str, steps: str) -> str:
@@ -95,15 +120,18 @@ class Planner(Rewriter):
         weight, bias = self.floats(f"{layer}.weight"), f"{layer}.bias"
         outputs, inputs, taps = weight.shape
         if taps == 1 or inputs <= outputs:
-            if taps > 1:
-                x = op("Pad", x, constant([taps // 2, 0] * 2))
-                rows = op("Add", steps, constant(np.arange(taps)))
-                x = op("Flatten", op("Gather", x, rows), axis=1)
+            x = x if taps == 1 else op("Flatten", self._taps(x, taps, steps), axis=1)
             return op("Gemm", x, constant(weight.transpose(2, 1, 0).reshape(-1, outputs)), bias)
         x = op("MatMul", x, constant(weight.transpose(1, 2, 0).reshape(inputs, -1)))
         x = op("Reshape", op("Pad", x, constant([taps // 2, 0] * 2)), constant([-1, outputs]))
         rows = op("Add", op("Mul", steps, constant(taps)), constant((taps + 1) * np.arange(taps)))
         return op("Add", op("ReduceSum", op("Gather", x, rows), constant([1]), keepdims=0), bias)
+
+    def _taps(self, x: str, taps: int, steps: str, dilation: int = 1) -> str:
+        """For each step, the steps that a convolution's taps read."""
+        op, constant = self.op, self.constant
+        x = op("Pad", x, constant([taps // 2 * dilation, 0] * 2))
+        return op("Gather", x, op("Add", steps, constant(dilation * np.arange(taps))))
 
     def _norm(self, x: str, layer: str) -> str:
         return self.op("LayerNormalization", x, f"{layer}.gamma", f"{layer}.beta")
